@@ -1,0 +1,133 @@
+"""Linear regression on a feature map, by gradient descent on J = ‖Φθ − y‖² / (2m)."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from hpo.training.data import Examples, Splits, as_floats
+from hpo.training.losses import half_mse
+from hpo.training.objectives import trains
+from hpo.training.runs import Job
+from hpo.training.trainer import Fit, fit
+
+Features = Callable[[Tensor], Any]
+
+
+@dataclass(frozen=True)
+class LinearFit(Fit):
+    """y ≈ features(x) @ coefficients + intercept, in the data's own units."""
+
+    coefficients: Tensor
+    intercept: Tensor
+    features: Features | None
+
+    def predict(self, x: Any) -> Tensor:
+        return _design(x, self.features).to(self.coefficients) @ self.coefficients + self.intercept
+
+
+def fit_linear(
+    data: Any,
+    *,
+    lr: float,
+    features: Features | None = None,
+    validation: Any = None,
+    normalize: bool = True,
+    **settings: Any,
+) -> LinearFit:
+    """Fit from θ = 0, with an intercept. `features` maps the inputs to Φ. The rest is as for `fit`."""
+    x, y = _regression(data, features)
+    if not isinstance(validation, float | int | None):
+        validation = _regression(validation, features, "validation")
+    line = _line(x.shape[1], y[0].numel(), torch.promote_types(x.dtype, torch.float32))
+    result = fit(line, (x, y), lr=lr, validation=validation, loss=half_mse, normalize=normalize, **settings)
+    coefficients, intercept = line.weight.detach().T, line.bias.detach()
+    if normalize:
+        scaling = dict(result.model.get_submodule("0").named_buffers())
+        coefficients = coefficients / scaling["deviation"][:, None]
+        intercept = intercept - scaling["mean"] @ coefficients
+    coefficients, intercept = coefficients.reshape(-1, *y.shape[1:]), intercept.reshape(y.shape[1:])
+    return LinearFit(
+        **vars(result), coefficients=coefficients.cpu(), intercept=intercept.cpu(), features=features
+    )
+
+
+@trains
+def objective(
+    lr: float,
+    momentum: float = 0.0,
+    weight_decay: float = 0.0,
+    batch_size: int | None = 32,
+    schedule: str = "constant",
+    epochs: int | None = None,
+    stop: dict[str, Any] | None = None,
+    data: str = "diabetes",
+) -> Job:
+    """Yield J on the validation rows after each epoch.
+
+    `data` is `diabetes` or a CSV file: a header, then rows of numbers with the target last.
+    """
+    splits = _table(data)
+    columns = splits.train.fetch(splits.train.rows[:1])[0].shape[1]
+    settings = {
+        "lr": lr,
+        "momentum": momentum,
+        "weight_decay": weight_decay,
+        "batch_size": batch_size,
+        "schedule": schedule,
+        "epochs": epochs,
+        "stop": stop,
+    }
+    return Job(partial(_line, columns, 1, torch.float64), splits, settings, half_mse)
+
+
+del objective.test  # there is no test split
+
+
+def _line(inputs: int, outputs: int, dtype: torch.dtype) -> nn.Linear:
+    with torch.random.fork_rng(devices=[]):  # the random start is discarded, so it should cost no draws
+        line = nn.Linear(inputs, outputs, dtype=dtype, device="cpu")
+    for p in line.parameters():
+        nn.init.zeros_(p)
+    return line
+
+
+def _design(x: Any, features: Features | None) -> Tensor:
+    x = as_floats(x, "the inputs")
+    x = as_floats(features(x), "the features") if features else x
+    return x[:, None] if x.ndim == 1 else x.flatten(1)
+
+
+def _regression(data: Any, features: Features | None, name: str = "data") -> tuple[Tensor, Tensor]:
+    examples = Examples.of(data, name)
+    is_whole = isinstance(data, tuple | list)
+    x, y = (
+        examples.source if is_whole and isinstance(examples.source, tuple) else examples.fetch(examples.rows)
+    )
+    if y.ndim > 2:
+        raise ValueError(f"The targets must have shape (rows,) or (rows, outputs) (got {tuple(y.shape)}).")
+    return _design(x, features), as_floats(y, "the targets")
+
+
+@lru_cache(maxsize=1)
+def _table(name: str) -> Splits:
+    if name == "diabetes":
+        try:
+            from sklearn.datasets import load_diabetes
+        except ImportError as error:
+            raise ValueError("The diabetes data comes with scikit-learn: pip install scikit-learn") from error
+        data = load_diabetes(return_X_y=True, scaled=False)
+    else:
+        try:
+            table = np.loadtxt(Path(name).expanduser(), delimiter=",", skiprows=1, ndmin=2)
+        except (OSError, ValueError) as error:
+            raise ValueError(
+                f"data must be 'diabetes' or a CSV file of numbers with a header: {error}"
+            ) from error
+        data = table[:, :-1], table[:, -1]
+    return Splits.of(data, 0.2, device="cpu").normalized()

@@ -1,0 +1,70 @@
+"""The one loop of gradient descent: for each batch, a gradient and an update; after each epoch, the rules.
+
+It knows nothing of models or data. `descend` gives it one function, and `Trainer` a model and its batches.
+"""
+
+import math
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+from hpo.training.optimizer import Optimizer
+from hpo.training.settings import Settings
+from hpo.training.stopping import History
+
+B = TypeVar("B")
+
+
+class Loop:
+    def __init__(self, parameters: Iterable[Tensor], settings: Settings, steps_per_epoch: int = 1) -> None:
+        self.settings = settings
+        total_steps = min(settings.epochs * steps_per_epoch, settings.stop.updates or math.inf)
+        self.optimizer = Optimizer(parameters, settings, int(total_steps))
+        self.history = History()
+        self.reason: str | None = None
+
+    @torch.enable_grad()
+    def sweep(self, batches: Iterable[B], backward: Callable[[B], tuple[Tensor, int]]) -> float:
+        """Make one update per batch, and return the mean loss per example.
+
+        `backward` fills in the gradients, and returns the batch's mean loss and its number of examples.
+        """
+        optimizer, stop = self.optimizer, self.settings.stop
+        total: Any = 0.0
+        gradient: Any = 0.0
+        seen = 0
+        for batch in batches:
+            optimizer.zero_grad()
+            loss, size = backward(batch)
+            # Reading a GPU's loss would stall it, so there divergence shows at the end of the epoch.
+            total += size * (loss.item() if loss.is_cpu else loss.detach().float())
+            seen += size
+            if loss.is_cpu and not math.isfinite(total):
+                break
+            if stop.needs_gradients:
+                gradient += size * flat_gradient(optimizer.parameters)
+            optimizer.step()
+            if optimizer.steps == stop.updates:
+                break
+        optimizer.zero_grad()
+        if stop.needs_gradients:
+            self.history.gradients = [*self.history.gradients[-1:], gradient / seen]
+        return float(total) / seen
+
+    def review(self, loss: float, validation_loss: float | None = None) -> None:
+        """Record an epoch, and set `reason` if it is the last."""
+        self.history.losses.append(loss)
+        if validation_loss is not None:
+            self.history.validation_losses.append(validation_loss)
+        self.reason = self.settings.stop.reason(self.history, self.optimizer.steps)
+        if self.reason is None and len(self.history.losses) == self.settings.epochs:
+            self.reason = "epochs"
+
+
+def flat_gradient(parameters: Iterable[Tensor]) -> Tensor:
+    """All the gradients as one vector, with zeros for a parameter that got none."""
+    return torch.cat(
+        [(torch.zeros_like(p) if p.grad is None else p.grad.to_dense()).flatten() for p in parameters]
+    )

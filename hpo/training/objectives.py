@@ -1,0 +1,134 @@
+"""Ready-made objectives: generator functions that yield a validation score per epoch."""
+
+import functools
+import inspect
+from collections.abc import Callable, Iterator
+from inspect import Parameter
+from pathlib import Path
+from typing import Any, Protocol, cast
+
+from torch import nn
+
+from hpo.training.data import Splits
+from hpo.training.fusion import Fusion
+from hpo.training.losses import Loss
+from hpo.training.runs import Job, Run, Trial
+from hpo.training.settings import Settings, require_one_of
+from hpo.training.trainer import for_raw_inputs
+
+
+class Objective(Protocol):
+    """An objective, with the attributes that a tuner may use. Each takes the objective's own arguments."""
+
+    fusion: Fusion
+    identity: dict[str, Any]
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Iterator[float]: ...
+    def check(self, **options: Any) -> None: ...
+    def load(self, folder: str | Path, **arguments: Any) -> nn.Module: ...
+    def test(self, folder: str | Path, **arguments: Any) -> float: ...
+
+
+def trains(plan: Callable[..., Job]) -> Objective:
+    """Turn a function that describes a job into the objective that runs it, with the same arguments."""
+
+    @functools.wraps(plan)
+    def objective(*args: Any, trial: Trial | None = None, **kwargs: Any) -> Iterator[float]:
+        run = fusion.start(trial, *args, **kwargs)
+        while not run.done:
+            yield from fusion.epoch([run])
+        fusion.finish(run)
+
+    def check(**options: Any) -> None:
+        for name in options:
+            require_one_of("An option", name, parameters)
+        plan(**{"lr": 1.0, **options})  # the rate is the search's to give
+
+    def load(folder: str | Path, **arguments: Any) -> nn.Module:
+        trainer = Run.restored(plan(**arguments), folder).trainer
+        return for_raw_inputs(trainer.model, trainer.train.standardize)
+
+    def test(folder: str | Path, **arguments: Any) -> float:
+        run = Run.restored(plan(**arguments), folder)
+        return run.score(run.trainer.splits.test)
+
+    fusion = Fusion(plan)
+    parameters = inspect.signature(plan).parameters
+    signature = inspect.Signature(
+        [*parameters.values(), Parameter("trial", Parameter.KEYWORD_ONLY, default=None)]
+    )
+    vars(objective).update(__signature__=signature, fusion=fusion, check=check, load=load, test=test)
+    return cast(Objective, objective)
+
+
+def make_objective(
+    factory: Callable[..., nn.Module],
+    data: Any,
+    *,
+    validation: Any = 0.2,
+    test: Any = None,
+    loss: str | Loss | None = None,
+    metric: str | Loss | None = None,
+    normalize: bool = False,
+    **fixed: Any,
+) -> Objective:
+    """An objective that trains `factory(...)` on `data`, for `hpo.tune`.
+
+    Its arguments are the fields of `Settings`, `device` and the factory's own. `fixed` sets their defaults.
+    It yields accuracy for a classifier (maximise it), otherwise the loss, or else `metric(outputs, targets)`.
+    """
+    if isinstance(factory, nn.Module):
+        raise ValueError("Each trial needs a new model. Pass its class, or a function that makes one.")
+    if validation is None:
+        raise ValueError("An objective needs validation data to score. Pass it, or a fraction such as 0.2.")
+    training = {name: p.default for name, p in inspect.signature(Settings).parameters.items()}
+    training |= {"momentum": 0.9, "epochs": None, "seed": None, "stop": None, "device": "auto"}
+    own = inspect.signature(factory).parameters.values()
+    own_defaults = {p.name: p.default for p in own if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
+    defaults = own_defaults | training
+    for name in fixed:
+        require_one_of("A fixed argument", name, defaults)
+    defaults |= fixed
+    placed: dict[str, Splits] = {}
+
+    def splits_on(device: str) -> Splits:
+        if device not in placed:
+            splits = Splits.of(data, validation, test, device)
+            placed[device] = splits.normalized() if normalize else splits
+        return placed[device]
+
+    def plan(**arguments: Any) -> Job:
+        for name in arguments:
+            require_one_of("An argument", name, defaults)
+        given = {name: value for name, value in (fixed | arguments).items() if name in own_defaults}
+        settings = {name: arguments.get(name, defaults[name]) for name in training}
+        return Job(
+            functools.partial(factory, **given), splits_on(settings.pop("device")), settings, loss, metric
+        )
+
+    parameters = [Parameter(name, Parameter.KEYWORD_ONLY, default=value) for name, value in defaults.items()]
+    vars(plan)["__signature__"] = inspect.Signature(parameters)
+    objective = trains(plan)
+    if test is None:
+        del objective.test
+    splits = splits_on("cpu")  # bad data fails here, and no GPU is touched before the workers start
+    objective.identity = {
+        "factory": _describe(factory),
+        "data": [part.fingerprint() for part in (splits.train, splits.validation) if part],
+        "fixed": _describe({"loss": loss, "metric": metric, "normalize": normalize, **fixed}),
+    }
+    return objective
+
+
+def _describe(value: Any) -> Any:
+    """A JSON form that is the same in every process: a function's repr would hold its address."""
+    if isinstance(value, dict):
+        return {str(key): _describe(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_describe(item) for item in value]
+    if isinstance(value, functools.partial):
+        return _describe([value.func, value.args, value.keywords])
+    if isinstance(value, str | int | float | None):
+        return value
+    plain = type(value).__repr__ is object.__repr__
+    return getattr(value, "__qualname__", type(value).__qualname__ if plain else repr(value))

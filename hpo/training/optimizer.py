@@ -1,0 +1,67 @@
+"""torch.optim's update rules, with a schedule.
+
+They are called through their functional forms. Constructing a `torch.optim.Optimizer` imports torch._dynamo,
+which takes longer than several epochs of a small network, and its `step` costs more than a small update.
+"""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+from torch.optim.adam import adam
+from torch.optim.sgd import sgd
+
+from hpo.training.settings import SCHEDULES, Settings
+
+BETA2, EPSILON = 0.999, 1e-8  # Adam's defaults
+
+
+class Optimizer:
+    def __init__(self, parameters: Iterable[Tensor], settings: Settings, total_steps: int) -> None:
+        self.parameters = [p for p in parameters if p.requires_grad]
+        self.settings, self.total_steps = settings, total_steps
+        self.steps = 0
+        self.schedule = settings.schedule if callable(settings.schedule) else SCHEDULES[settings.schedule]
+        is_adam = settings.optimizer != "sgd"
+        self.velocities = [torch.zeros_like(p) for p in self.parameters]
+        self.squares = [torch.zeros_like(p) for p in self.parameters if is_adam]
+        # The fused kernels make one pass over raw memory, so they need a plain layout.
+        self.fused = all(
+            p.is_contiguous() and p.dtype in (torch.float32, torch.float64) for p in self.parameters
+        )
+        self.counts = [
+            torch.zeros((), dtype=torch.float32, device=p.device if self.fused else "cpu")
+            for p in self.squares
+        ]
+
+    def rate(self, step: int) -> float:
+        return float(self.settings.lr * self.schedule(step / self.total_steps))
+
+    def zero_grad(self) -> None:
+        for p in self.parameters:
+            p.grad = None
+
+    @torch.no_grad()
+    def step(self) -> None:
+        # As in torch.optim, a parameter that got no gradient is left alone.
+        grads = {i: p.grad.to_dense() for i, p in enumerate(self.parameters) if p.grad is not None}
+
+        def used(tensors: list[Tensor]) -> list:
+            return [tensors[i] for i in grads]
+
+        settings, lr = self.settings, self.rate(self.steps)
+        if settings.optimizer == "sgd":
+            sgd(
+                used(self.parameters), list(grads.values()), used(self.velocities),
+                lr=lr, momentum=settings.beta, weight_decay=settings.weight_decay,
+                dampening=0, nesterov=False, maximize=False, fused=self.fused,
+            )  # fmt: skip
+        else:
+            adam(
+                used(self.parameters), list(grads.values()), used(self.velocities), used(self.squares),
+                [], used(self.counts),
+                lr=lr, beta1=settings.beta, beta2=BETA2, eps=EPSILON, weight_decay=settings.weight_decay,
+                decoupled_weight_decay=settings.optimizer == "adamw",
+                amsgrad=False, maximize=False, fused=self.fused,
+            )  # fmt: skip
+        self.steps += 1

@@ -1,0 +1,77 @@
+"""The learning-rate range test: raise the rate at every step for about an epoch, and watch the loss."""
+
+import copy
+import itertools
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from hpo.training.data import Splits
+from hpo.training.losses import Loss
+from hpo.training.settings import Settings
+from hpo.training.trainer import Trainer
+
+LOWEST, HIGHEST = 1e-7, 1e2
+POINTS = 90  # ten per factor of ten
+WATCHED = 512  # examples whose loss is followed: always the same ones, so the curve has no batch noise
+
+
+@dataclass(frozen=True)
+class RateRange:
+    """Bounds and a guess, for `hpo.Float(low, high, log=True, guess=guess)`, and the curve behind them."""
+
+    low: float
+    high: float
+    guess: float
+    rates: list[float]
+    losses: list[float]
+
+
+def range_test(
+    model: nn.Module,
+    data: Any,
+    *,
+    loss: str | Loss | None = None,
+    normalize: bool = False,
+    device: str = "auto",
+    **settings: Any,
+) -> RateRange:
+    """Propose learning rates for `fit` with these arguments. The model is left unchanged."""
+    splits = Splits.of(data, device=device)
+    splits = splits.normalized() if normalize else splits
+    rates = np.geomspace(LOWEST, HIGHEST, POINTS + 1).tolist()
+    losses: list[float] = []
+    rising = Settings.of(lr=1.0, schedule=lambda _: rates[len(losses)], **settings)
+    trainer = Trainer(copy.deepcopy(model), splits, loss, rising)
+    train = trainer.train
+    per_point = math.ceil(trainer.steps_per_epoch / POINTS) * trainer.batch_size
+    passes = (train.shuffled(rising.seed, epoch).tolist() for epoch in itertools.count())
+    rows = itertools.chain.from_iterable(passes)
+    watched = train.taking(train.shuffled(0)[:WATCHED])
+    for _ in rates:
+        trainer.sweep(torch.tensor(list(itertools.islice(rows, per_point)), device="cpu"))
+        losses.append(trainer.evaluate(watched, trainer.loss))
+        if not losses[-1] < losses[0] + 3 * abs(losses[0]):
+            break
+    return _propose(rates[: len(losses)], losses)
+
+
+def _propose(rates: list[float], losses: list[float]) -> RateRange:
+    curve = np.nan_to_num(losses, nan=np.inf)
+    best = int(curve.argmin())
+    drop = curve[0] - curve[best]
+    if not drop > 1e-3 * abs(curve[0]):
+        raise ValueError(
+            f"No rate from {LOWEST:g} to {rates[-1]:.0e} lowered the loss. "
+            "Try normalize=True, and check the gradient with check_module."
+        )
+    # The edge is the last rate before the loss climbs back by a tenth of its drop. A long run has more
+    # steps than this one both to make progress and to blow up, so its best rate lies below the edge.
+    edge = best + int(np.append(curve[best:] > curve[best] + drop / 10, True).argmax()) - 1
+    moving = int((curve < curve[0] - drop / 10).argmax())
+    high, guess = rates[edge], rates[edge] / 10
+    return RateRange(min(rates[moving] / 10, high / 100), high, guess, rates, losses)

@@ -1,0 +1,102 @@
+"""A trial's training: what to train (`Job`), and the training in progress (`Run`)."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+import torch
+from torch import nn
+
+from hpo.training.data import Examples, Splits
+from hpo.training.devices import RandomStream
+from hpo.training.losses import LOSSES, Loss, accuracy, binary_cross_entropy, cross_entropy
+from hpo.training.settings import Settings, require_one_of
+from hpo.training.trainer import Trainer
+
+WEIGHTS = "model.pt"
+
+
+class Trial(Protocol):
+    """What a run reads from the tuner's trial."""
+
+    @property
+    def seed(self) -> int: ...
+    @property
+    def epochs(self) -> int | None: ...
+    @property
+    def dir(self) -> Path: ...
+
+
+@dataclass(frozen=True)
+class Job:
+    """`settings` are keywords of `Settings`. Where `seed` or `epochs` is not among them, the trial gives it."""
+
+    build: Callable[[], nn.Module]
+    splits: Splits
+    settings: dict[str, Any]
+    loss: str | Loss | None = None
+    metric: str | Loss | None = None
+
+    def __post_init__(self) -> None:
+        if self.settings_for(None).cuda_graphs and self.splits.train.device.type != "cuda":
+            raise ValueError("cuda_graphs needs a CUDA device. Turn it off on the CPU.")
+        if isinstance(self.loss, str):
+            require_one_of("loss", self.loss, LOSSES)
+        if isinstance(self.metric, str):
+            require_one_of("metric", self.metric, ["accuracy", "loss"])
+
+    def settings_for(self, trial: Trial | None) -> Settings:
+        values = dict(self.settings)
+        for name in ("seed", "epochs"):
+            given = values.pop(name, None)
+            if (value := getattr(trial, name, None) if given is None else given) is not None:
+                values[name] = value
+        return Settings.of(**values)
+
+
+class Run:
+    def __init__(self, job: Job, trial: Trial | None = None) -> None:
+        self.job, self.trial = job, trial
+        settings = job.settings_for(trial)
+        with RandomStream(settings.seed, job.splits.train.device).active():
+            model = job.build()
+        if not isinstance(model, nn.Module):
+            raise ValueError(f"The model factory must return an nn.Module (got {type(model).__name__}).")
+        self.trainer = Trainer(model, job.splits, job.loss, settings)
+        self.trainer.validates = settings.stop.needs_validation  # the score is computed apart
+
+    @property
+    def done(self) -> bool:
+        return self.trainer.loop.reason is not None
+
+    @property
+    def diverged(self) -> bool:
+        return self.trainer.loop.reason == "diverged"
+
+    def score(self, examples: Examples | None = None) -> float:
+        """The metric on `examples`, by default the validation split. NaN once the run has diverged."""
+        trainer, metric = self.trainer, self.job.metric
+        examples = examples or trainer.splits.validation or trainer.train
+        if self.diverged:
+            return math.nan
+        if callable(metric):
+            return trainer.evaluate(examples, metric, whole=True)
+        classifies = trainer.loss in (cross_entropy, binary_cross_entropy)
+        is_accuracy = metric == "accuracy" or (metric is None and classifies)
+        return trainer.evaluate(examples, accuracy if is_accuracy else trainer.loss)
+
+    def save(self) -> None:
+        if self.trial is not None and not self.diverged:
+            weights = {name: tensor.cpu() for name, tensor in self.trainer.model.state_dict().items()}
+            torch.save(weights, self.trial.dir / WEIGHTS)
+
+    @classmethod
+    def restored(cls, job: Job, folder: str | Path) -> "Run":
+        path = Path(folder) / WEIGHTS
+        if not path.is_file():
+            raise FileNotFoundError(f"There is no {path}. Only a trial that finished saves its model.")
+        run = cls(job)
+        run.trainer.model.load_state_dict(torch.load(path, map_location="cpu", weights_only=True))
+        return run

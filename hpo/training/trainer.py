@@ -1,0 +1,212 @@
+"""Gradient descent on data, for any `nn.Module`."""
+
+import copy
+import math
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from hpo.training import distributed, fastpath
+from hpo.training.data import Batch, Examples, Splits, Standardize
+from hpo.training.devices import RandomStream, autocast, matmul_precision
+from hpo.training.gradcheck import GradientCheck, check_backward
+from hpo.training.loop import Loop
+from hpo.training.losses import Loss, check_targets, find_loss
+from hpo.training.settings import Settings
+from hpo.training.stopping import MESSAGES
+
+LATER_CHECKS = 3  # gradient checks at random steps after the first
+
+
+class Trainer:
+    """One run, an epoch at a time. It shares nothing mutable with other runs, so runs may be interleaved."""
+
+    def __init__(self, model: nn.Module, splits: Splits, loss: str | Loss | None, settings: Settings) -> None:
+        if not any(p.requires_grad for p in model.parameters()):
+            raise ValueError("The model has no trainable parameters.")
+        if settings.stop.needs_validation and splits.validation is None:
+            raise ValueError("The gap and patience rules need validation data. Pass validation=0.2, say.")
+        self.settings, self.device = settings, splits.train.device
+        self.model = model.to(self.device)
+        self.splits = splits.served(dtype=next(model.parameters()).dtype)
+        self.train = self.splits.train
+        self.loss = find_loss(loss, self.train)
+        self.batch_size = int(min(settings.batch_size or math.inf, len(self.train)))
+        self.steps_per_epoch = math.ceil(len(self.train) / self.batch_size)
+        self.random = RandomStream(
+            settings.seed + (distributed.rank() if settings.distributed else 0), self.device
+        )
+        self._check_shapes()
+        self._check_last_batch()
+        if settings.distributed:
+            distributed.copy_from_first(model)
+        self.loop = Loop(model.parameters(), settings, self.steps_per_epoch)
+        self.forward = fastpath.fast_forward(model, self.train, settings)
+        self.backward = fastpath.fast_backward(model, self.loss, self.train, settings, self.batch_size)
+        self.validates = True  # whether each epoch records a validation loss
+        self.checks: dict[int, GradientCheck] = {}
+        self._best_weights: dict[str, Tensor] = {}
+
+    def order(self) -> Tensor:
+        """The rows of the coming epoch, which depend only on the seed and the epoch's number."""
+        epoch = len(self.loop.history.losses)
+        return self.train.shuffled(self.settings.seed, epoch) if self.settings.shuffle else self.train.rows
+
+    def epoch(self) -> None:
+        self.review(self.sweep(self.order()))
+
+    def sweep(self, rows: Tensor) -> float:
+        """Train on these rows, in order, and return their mean loss."""
+        backward: Callable = self._checked_backward if self.settings.check_gradient else self.backward
+        batches: Iterator = self.train.batches(self.batch_size, rows)
+        if self.settings.distributed:
+            backward = partial(distributed.shared_backward, backward, self.loop.optimizer.parameters)
+            batches = distributed.shares(self.train, self.batch_size, rows)
+        with self._running(training=True):
+            loss = self.loop.sweep(batches, backward)
+        if self.settings.distributed:
+            distributed.copy_from_first(self.model)
+        return loss
+
+    def review(self, loss: float) -> None:
+        """End an epoch: apply the stopping rules, and keep or restore the best weights if they ask for it."""
+        validation = self.splits.validation if self.validates else None
+        self.loop.review(loss, self.evaluate(validation, self.loss) if validation else None)
+        if self.settings.stop.needs_validation:
+            if self.loop.reason != "diverged" and self.loop.history.epochs_since_best == 0:
+                self._best_weights = copy.deepcopy(self.model.state_dict())
+            if self.loop.reason and self._best_weights:
+                self.model.load_state_dict(self._best_weights)
+
+    def predictions(self, examples: Examples) -> Iterator[Batch]:
+        """Outputs and targets, in batches so that memory stays small."""
+        for x, y in examples.batches(min(max(self.batch_size, 256), 1024)):
+            yield self.forward(x), y
+
+    @torch.no_grad()
+    def evaluate(self, examples: Examples, metric: Loss, whole: bool = False) -> float:
+        """The mean of `metric` over the batches, or with `whole` its value on all the outputs at once."""
+        with self._running(training=False), autocast(self.device, self.settings.precision):
+            if whole:
+                outputs, targets = zip(*self.predictions(examples), strict=True)
+                return float(metric(torch.cat(outputs), torch.cat(targets)))
+            total = sum(metric(outputs, y).double() * len(y) for outputs, y in self.predictions(examples))
+        return float(total) / len(examples)
+
+    @contextmanager
+    def _running(self, training: bool) -> Iterator[None]:
+        self.model.train(training)
+        with self.random.active(), matmul_precision(self.settings.precision):
+            yield
+
+    @torch.no_grad()
+    def _check_shapes(self) -> None:
+        with self._running(training=False):
+            for part in filter(None, [self.train, self.splits.validation, self.splits.test]):
+                x, y = part.fetch(part.rows[:2])
+                try:
+                    outputs = self.model(x)
+                except torch.OutOfMemoryError:
+                    raise
+                except RuntimeError as error:
+                    shape = tuple(x.shape[1:])
+                    raise ValueError(
+                        f"The model fails on {x.dtype} inputs of shape {shape}: {error}"
+                    ) from error
+                check_targets(self.loss, outputs, y, part)
+
+    @torch.no_grad()
+    def _check_last_batch(self) -> None:
+        if (len(self.train) - 1) % self.batch_size == 0:
+            try:
+                with RandomStream(0, self.device).active():
+                    copy.deepcopy(self.model).train()(self.train.fetch(self.train.rows[:1])[0])
+            except ValueError as error:
+                raise ValueError(
+                    f"With {len(self.train)} examples in batches of {self.batch_size}, the last batch has one "
+                    f"example, which the model cannot train on ({error}). Change batch_size."
+                ) from error
+
+    def _checked_backward(self, batch: Batch) -> tuple[Tensor, int]:
+        optimizer = self.loop.optimizer
+        later = np.random.default_rng(self.settings.seed).integers(optimizer.total_steps, size=LATER_CHECKS)
+        if optimizer.steps == 0 or optimizer.steps in later:
+            check = self.checks[optimizer.steps] = self._check_gradient(batch)
+            # After the first step, huge weights on the way to divergence can defeat the differences.
+            if check.verdict == "wrong" and optimizer.steps == 0:
+                raise ValueError(f"{check} Look at the backward pass, and for a stray detach(), after those.")
+            if check.verdict in ("suspect", "wrong"):
+                warnings.warn(f"Step {optimizer.steps}: {check}", RuntimeWarning, stacklevel=2)
+        return self.backward(batch)
+
+    def _check_gradient(self, batch: Batch) -> GradientCheck:
+        twin = copy.deepcopy(self.model).double()
+        loss = copy.deepcopy(self.loss).double() if isinstance(self.loss, nn.Module) else self.loss
+        x, y = (t[:32].double() if t.is_floating_point() else t[:32] for t in batch)
+
+        def value() -> Tensor:
+            return loss(twin(x.clone()), y)
+
+        return check_backward(value, lambda: value().backward(), dict(twin.named_parameters()), samples=5)
+
+
+@dataclass(frozen=True)
+class Fit:
+    """A trained `model` that takes raw inputs, the mean losses of each epoch, and why training ended."""
+
+    model: nn.Module
+    losses: list[float]
+    validation_losses: list[float]
+    updates: int
+    reason: str
+    checks: dict[int, GradientCheck]
+
+    @property
+    def message(self) -> str:
+        return MESSAGES[self.reason]
+
+
+def fit(
+    model: nn.Module,
+    data: Any,
+    *,
+    lr: float,
+    validation: Any = None,
+    loss: str | Loss | None = None,
+    normalize: bool = False,
+    device: str = "auto",
+    **settings: Any,
+) -> Fit:
+    """Train `model` in place on `data`: (inputs, targets) as arrays or tensors, or a Dataset of such pairs.
+
+    `validation` is more data, or the fraction to hold out. `batch_size` is 1 for one-example steps and None
+    for whole-batch ones. The other `settings` are the fields of `Settings`.
+    """
+    checked = Settings.of(lr=lr, **settings)
+    splits = Splits.of(data, validation, device=device)
+    trainer = Trainer(model, splits.normalized() if normalize else splits, loss, checked)
+    loop = trainer.loop
+    while loop.reason is None:
+        trainer.epoch()
+    if loop.reason == "diverged":
+        warnings.warn(MESSAGES[loop.reason], RuntimeWarning, stacklevel=2)
+    trained = for_raw_inputs(model, trainer.train.standardize)
+    history = loop.history
+    return Fit(
+        trained, history.losses, history.validation_losses, loop.optimizer.steps, loop.reason, trainer.checks
+    )
+
+
+def for_raw_inputs(model: nn.Module, standardize: Standardize | None) -> nn.Module:
+    """The model in evaluation mode, behind the normalisation that it was trained with."""
+    if standardize:
+        dtype = next(model.parameters()).dtype
+        model = nn.Sequential(Standardize(standardize.mean, standardize.deviation, dtype), model)
+    return model.eval()
