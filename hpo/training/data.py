@@ -1,7 +1,8 @@
 """Examples and their batches. The data is never copied whole: splits and shuffles are lists of row numbers."""
 
 import hashlib
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -148,6 +149,17 @@ class Splits:
     def normalized(self) -> "Splits":
         """Standardise all the inputs by the statistics of the training split alone."""
         return self.served(standardize=fit_standardize(self.train))
+
+
+def pieces(most: int | None, *tensors: Tensor) -> list[Sequence[Tensor]]:
+    """A batch in nearly equal pieces of at most `most` examples.
+
+    They are interleaved, so the thread that wrote the first half of the batch reads the first half of each.
+    """
+    if most is None or len(tensors[0]) <= most:
+        return [tensors]
+    count = math.ceil(len(tensors[0]) / most)
+    return [[tensor[i::count] for tensor in tensors] for i in range(count)]
 
 
 def fit_standardize(examples: Examples) -> Standardize:

@@ -3,10 +3,11 @@
 from collections.abc import Callable
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from hpo.training.data import Examples
+from hpo.training.probe import structure
 from hpo.training.settings import require_one_of
 
 Loss = Callable[[Tensor, Tensor], Tensor]  # (outputs, targets) -> the mean over the batch
@@ -45,19 +46,43 @@ def shaped_like(outputs: Tensor, targets: Tensor) -> Tensor:
 
 def accuracy(outputs: Tensor, targets: Tensor) -> Tensor:
     """The share of right answers, from a logit per class or a single logit for yes."""
-    if outputs.numel() == targets.numel():
+    if outputs.numel() == len(outputs):
         return ((outputs > 0) == (shaped_like(outputs, targets) > 0.5)).double().mean()
-    return (outputs.argmax(1) == targets).double().mean()
+    if outputs.shape == targets.shape:
+        raise ValueError("Accuracy needs one class label per output. Pass metric='loss', or a function.")
+    counted = targets >= 0  # PyTorch marks padding with a negative label
+    return (outputs.argmax(1) == targets).sum().double() / counted.sum().clamp(min=1)
 
 
 def find_loss(loss: str | Loss | None, examples: Examples) -> Loss:
     """By default, cross-entropy for integer targets and the mean squared error for others."""
+    targets = examples.fetch(examples.rows[:1])[1]
     if loss is None:
-        return mse if examples.fetch(examples.rows[:1])[1].is_floating_point() else cross_entropy
+        return mse if targets.is_floating_point() else cross_entropy
+    # PyTorch's own forms get the same shape checks and fast paths as ours.
+    if loss is F.mse_loss or _is_default(loss, nn.MSELoss()):
+        return mse
+    if targets.ndim == 1 and (loss is F.cross_entropy or _is_default(loss, nn.CrossEntropyLoss())):
+        return cross_entropy
     if callable(loss):
-        return loss
+        return loss.to(examples.device) if isinstance(loss, nn.Module) else loss
     require_one_of("loss", loss, LOSSES)
     return LOSSES[loss]
+
+
+def _is_default(loss: object, default: nn.Module) -> bool:
+    return isinstance(loss, nn.Module) and structure(loss) == structure(default)
+
+
+def classifies(loss: Loss) -> bool:
+    functions = (
+        cross_entropy,
+        binary_cross_entropy,
+        F.cross_entropy,
+        F.nll_loss,
+        F.binary_cross_entropy_with_logits,
+    )
+    return loss in functions or isinstance(loss, nn.CrossEntropyLoss | nn.NLLLoss | nn.BCEWithLogitsLoss)
 
 
 def check_targets(loss: Loss, outputs: Tensor, targets: Tensor, examples: Examples) -> None:

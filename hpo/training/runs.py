@@ -11,7 +11,7 @@ from torch import nn
 
 from hpo.training.data import Examples, Splits
 from hpo.training.devices import RandomStream
-from hpo.training.losses import LOSSES, Loss, accuracy, binary_cross_entropy, cross_entropy
+from hpo.training.losses import LOSSES, Loss, accuracy, classifies
 from hpo.training.settings import Settings, require_one_of
 from hpo.training.trainer import Trainer
 
@@ -83,8 +83,7 @@ class Run:
             return math.nan
         if callable(metric):
             return trainer.evaluate(examples, metric, whole=True)
-        classifies = trainer.loss in (cross_entropy, binary_cross_entropy)
-        is_accuracy = metric == "accuracy" or (metric is None and classifies)
+        is_accuracy = metric == "accuracy" or (metric is None and classifies(trainer.loss))
         return trainer.evaluate(examples, accuracy if is_accuracy else trainer.loss)
 
     def save(self) -> None:

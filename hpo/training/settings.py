@@ -74,8 +74,9 @@ class Settings:
 
 def require_one_of(name: str, value: object, known: Collection[str]) -> None:
     if not isinstance(value, str) or value not in known:
-        nearest = get_close_matches(str(value), known, n=1, cutoff=0.5)
-        hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+        spellings = {option.lower(): option for option in known}
+        nearest = get_close_matches(str(value).lower(), spellings, n=1)
+        hint = f" Did you mean {spellings[nearest[0]]!r}?" if nearest else ""
         raise ValueError(f"{name} must be one of {', '.join(known)} (got {value!r}).{hint}")
 
 

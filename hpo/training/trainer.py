@@ -13,9 +13,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from hpo.training import distributed, fastpath
+from hpo.training import distributed
 from hpo.training.data import Batch, Examples, Splits, Standardize
-from hpo.training.devices import RandomStream, autocast, matmul_precision
+from hpo.training.devices import RandomStream, matmul_precision
+from hpo.training.fastpath import fastest
 from hpo.training.gradcheck import GradientCheck, check_backward
 from hpo.training.loop import Loop
 from hpo.training.losses import Loss, check_targets, find_loss
@@ -48,8 +49,7 @@ class Trainer:
         if settings.distributed:
             distributed.copy_from_first(model)
         self.loop = Loop(model.parameters(), settings, self.steps_per_epoch)
-        self.forward = fastpath.fast_forward(model, self.train, settings)
-        self.backward = fastpath.fast_backward(model, self.loss, self.train, settings, self.batch_size)
+        self.engine = fastest(model, self.loss, self.train, self.batch_size, settings.precision)
         self.validates = True  # whether each epoch records a validation loss
         self.checks: dict[int, GradientCheck] = {}
         self._best_weights: dict[str, Tensor] = {}
@@ -64,7 +64,7 @@ class Trainer:
 
     def sweep(self, rows: Tensor) -> float:
         """Train on these rows, in order, and return their mean loss."""
-        backward: Callable = self._checked_backward if self.settings.check_gradient else self.backward
+        backward: Callable = self._checked_backward if self.settings.check_gradient else self.engine.backward
         batches: Iterator = self.train.batches(self.batch_size, rows)
         if self.settings.distributed:
             backward = partial(distributed.shared_backward, backward, self.loop.optimizer.parameters)
@@ -88,12 +88,12 @@ class Trainer:
     def predictions(self, examples: Examples) -> Iterator[Batch]:
         """Outputs and targets, in batches so that memory stays small."""
         for x, y in examples.batches(min(max(self.batch_size, 256), 1024)):
-            yield self.forward(x), y
+            yield self.engine.forward(x), y
 
     @torch.no_grad()
     def evaluate(self, examples: Examples, metric: Loss, whole: bool = False) -> float:
         """The mean of `metric` over the batches, or with `whole` its value on all the outputs at once."""
-        with self._running(training=False), autocast(self.device, self.settings.precision):
+        with self._running(training=False):
             if whole:
                 outputs, targets = zip(*self.predictions(examples), strict=True)
                 return float(metric(torch.cat(outputs), torch.cat(targets)))
@@ -103,7 +103,8 @@ class Trainer:
     @contextmanager
     def _running(self, training: bool) -> Iterator[None]:
         self.model.train(training)
-        with self.random.active(), matmul_precision(self.settings.precision):
+        own_precision = torch.autocast(self.device.type, enabled=False)  # whatever mode the caller is in
+        with self.random.active(), own_precision, matmul_precision(self.settings.precision):
             yield
 
     @torch.no_grad()
@@ -144,7 +145,7 @@ class Trainer:
                 raise ValueError(f"{check} Look at the backward pass, and for a stray detach(), after those.")
             if check.verdict in ("suspect", "wrong"):
                 warnings.warn(f"Step {optimizer.steps}: {check}", RuntimeWarning, stacklevel=2)
-        return self.backward(batch)
+        return self.engine.backward(batch)
 
     def _check_gradient(self, batch: Batch) -> GradientCheck:
         twin = copy.deepcopy(self.model).double()

@@ -1,0 +1,1 @@
+"""How fast hpo.training is, beside the loops that it replaces."""
