@@ -1,0 +1,34 @@
+"""Bayesian hyperparameter tuning for PyTorch. Start with `hpo.tune`."""
+
+import importlib
+from typing import Any
+
+from hpo.errors import NoResult, Stop, StoreError, UsageError
+from hpo.executors.command import Command
+from hpo.parameters import Choice, Float, Int
+from hpo.study import Study, load
+from hpo.trial import Best, Trial
+from hpo.tune import tune
+
+__all__ = [
+    "Best",
+    "Choice",
+    "Command",
+    "Float",
+    "Int",
+    "NoResult",
+    "Stop",
+    "StoreError",
+    "Study",
+    "Trial",
+    "UsageError",
+    "load",
+    "tune",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """These two load torch, so they wait until they are used."""
+    if name in ("training", "integrations"):
+        return importlib.import_module(f"hpo.{name}")
+    raise AttributeError(f"module 'hpo' has no attribute {name!r}")

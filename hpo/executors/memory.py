@@ -1,0 +1,64 @@
+"""How much memory waiting runs may hold."""
+
+import gc
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+SHARE = 0.25  # the rest is for the next run, which may be far larger than any so far
+
+
+class Headroom:
+    def __init__(self) -> None:
+        self._at_start = _free_bytes()
+        self._held = _held_bytes()
+
+    def reclaim(self) -> None:
+        """A model in a reference cycle outlives its run. A full collection is slow, so look first."""
+        if _held_bytes() > self._held + 50e6:
+            gc.collect()
+            self._held = _held_bytes()
+
+    def enough(self) -> bool:
+        return _free_bytes() >= (1 - SHARE) * self._at_start and _gpu_share() <= SHARE
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    text = str(error).lower()
+    named = "memoryerror" in type(error).__name__.lower() or isinstance(error, MemoryError)
+    return named or "out of memory" in text or "allocate memory" in text
+
+
+def _free_bytes() -> float:
+    return min(psutil.virtual_memory().available, _job_limit() - psutil.Process().memory_info().rss)
+
+
+def _held_bytes() -> float:
+    return psutil.Process().memory_info().rss + (cuda.memory_allocated() if (cuda := _cuda()) else 0)
+
+
+def _cuda() -> Any:
+    torch = sys.modules.get("torch")
+    return torch.cuda if torch and torch.cuda.is_initialized() else None
+
+
+def _gpu_share() -> float:
+    if not (cuda := _cuda()):
+        return 0.0
+    free, total = cuda.mem_get_info()
+    # What other workers on this card hold counts too, and what torch merely caches does not.
+    return 1 - (free + cuda.memory_reserved() - cuda.memory_allocated()) / total
+
+
+def _job_limit() -> float:
+    """A container or a SLURM job has less than the machine, and is killed without warning beyond it."""
+    limits = [float("inf")]
+    with suppress(OSError):
+        group = Path(Path("/proc/self/cgroup").read_text().splitlines()[-1].split(":", 2)[2].lstrip("/"))
+        for folder in (group, *group.parents):
+            with suppress(OSError, ValueError):
+                limits.append(int(("/sys/fs/cgroup" / folder / "memory.max").read_text()))
+    return min(limits)

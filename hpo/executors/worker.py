@@ -1,0 +1,138 @@
+"""A worker process: `Process` is our end of it, and `serve` is its own.
+
+It is a fresh interpreter that never imports the user's script, so that needs no `__main__` guard. Messages
+are pickles on its standard streams. It is sent a Setup, then Jobs, and a verdict for each Score.
+"""
+
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import IO, Any, NoReturn
+
+import cloudpickle
+
+from hpo.executors.family import Family
+from hpo.executors.runner import Runner, describe
+from hpo.goal import Metrics
+
+
+@dataclass(frozen=True)
+class Setup:
+    path: list[str]
+    runner: bytes  # the objective, goal and pause, to unpickle once the path is set
+
+
+@dataclass(frozen=True)
+class Ready:
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class Score:
+    run: int
+    metrics: Metrics
+
+
+@dataclass(frozen=True)
+class Died:
+    reason: str
+    lost: bool = False  # with its machine, so through no fault of the trial
+
+
+class Process:
+    def __init__(self, env: dict[str, str], deliver: Callable[[Any], None]) -> None:
+        start = "from hpo.executors.worker import serve; serve()"
+        home = {"PYTHONPATH": os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), _package_root()]))}
+        self._family = Family(
+            [sys.executable, "-P", "-u", "-X", "faulthandler", "-c", start],
+            home | env,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+        )
+        reader = threading.Thread(target=self._read, args=[deliver], daemon=True)
+        reader.start()
+        threading.Thread(target=self._watch, args=[reader, deliver], daemon=True).start()
+
+    def send(self, message: Any) -> None:
+        assert self._family.child.stdin
+        with suppress(OSError):  # its death is on the way to us as a message
+            _write(self._family.child.stdin, message)
+
+    def end(self, patience: float = 0) -> None:
+        """Gives it `patience` seconds to close its runs and leave."""
+        assert self._family.child.stdin
+        with suppress(OSError, subprocess.TimeoutExpired):
+            self._family.child.stdin.close()
+            self._family.child.wait(patience)
+        self._family.end()
+
+    def _read(self, deliver: Callable[[Any], None]) -> None:
+        assert self._family.child.stdout
+        with self._family.child.stdout as pipe, suppress(EOFError, pickle.UnpicklingError):
+            while True:
+                deliver(pickle.load(pipe))
+
+    def _watch(self, reader: threading.Thread, deliver: Callable[[Any], None]) -> None:
+        status = self._family.child.wait()
+        self._family.dismiss()  # its children may be holding the pipe open
+        reader.join(10)
+        deliver(Died(f"Its process {exit_words(status)}."))
+
+
+def exit_words(status: int) -> str:
+    if status >= 0:
+        return f"exited with status {status}"
+    hint = ", as the system does when memory runs out" if -status == 9 else ""
+    return f"was killed by signal {-status} ({signal.strsignal(-status)}){hint}"
+
+
+def _package_root() -> str:
+    return os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
+
+
+def _write(pipe: IO[bytes], message: Any) -> None:
+    pipe.write(cloudpickle.dumps(message))
+    pipe.flush()
+
+
+def serve() -> None:
+    inbox, outbox = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    serving = os.getpid()
+
+    def leave(*_: object) -> NoReturn:
+        if os.getpid() != serving:  # a forked child, such as a data loader's
+            os._exit(1)
+        raise KeyboardInterrupt  # so that the run's `finally` blocks get their turn
+
+    def scored(run: int, metrics: Metrics) -> bool:
+        _write(outbox, Score(run, metrics))
+        return pickle.load(inbox)
+
+    signal.signal(signal.SIGTERM, leave)
+    with suppress(EOFError, BrokenPipeError, KeyboardInterrupt):
+        setup = pickle.load(inbox)
+        sys.path[:0] = setup.path
+        try:
+            objective, goal, pause = pickle.loads(setup.runner)
+        except Exception as error:
+            return _write(outbox, Ready(describe(error)))
+        runner = Runner(objective, goal, pause, scored)
+        _write(outbox, Ready())
+        try:
+            while True:
+                job = pickle.load(inbox)
+                job.folder.mkdir(parents=True, exist_ok=True)
+                with open(job.folder / "output.log", "ab") as log:
+                    os.dup2(log.fileno(), 1)
+                    os.dup2(log.fileno(), 2)
+                _write(outbox, runner.run(job))
+        finally:
+            runner.close()

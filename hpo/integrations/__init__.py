@@ -1,0 +1,1 @@
+"""hpo inside the tools that people already use. Each module needs its own extra."""

@@ -1,0 +1,132 @@
+"""The user's objective: checked against the space, called, and recognised again on resuming."""
+
+import functools
+import hashlib
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from types import CodeType
+from typing import Any
+
+from hpo.errors import UsageError, nearest
+from hpo.parameters import to_json
+from hpo.space import Params, Space
+
+
+class Objective:
+    def __init__(self, function: Callable[..., Any], options: Mapping[str, Any] | None, space: Space) -> None:
+        if not callable(function) or inspect.iscoroutinefunction(function):
+            raise UsageError(f"objective must be a function that returns or yields (got {function!r}).", "objective")
+        if not isinstance(options or {}, Mapping):
+            raise UsageError("options must map argument names to values, as {batch_size: 512}.", "options")
+        self.options = dict(options or {})
+        self._leading: tuple[Any, ...] = ()
+        while isinstance(function, functools.partial):  # its keywords are options by another name
+            fixed = {name: value for name, value in function.keywords.items() if name not in space}
+            self.options, self._leading = fixed | self.options, function.args + self._leading
+            function = function.func
+        self.function = function
+        arguments = inspect.signature(functools.partial(function, *self._leading)).parameters
+        self._takes_trial = "trial" in arguments
+        self._check_names(arguments, space)
+        if prepare := self.hook("prepare"):
+            prepare(space)
+        if check := self.hook("check"):
+            try:
+                check(**self.options)
+            except ValueError as error:
+                raise UsageError(str(error), "options") from None
+
+    def __call__(self, params: Params, trial: object) -> Any:
+        return self.function(*self._leading, **params, **self.options, **{"trial": trial} if self._takes_trial else {})
+
+    def hook(self, name: str) -> Any:
+        """An optional attribute. A user's callable object may well have a `test` of its own, such as its data."""
+        ours = inspect.isfunction(self.function) or type(self.function).__module__.startswith("hpo.")
+        return getattr(self.function, name, None) if ours else None
+
+    def _check_names(self, arguments: Mapping[str, inspect.Parameter], space: Space) -> None:
+        named = {n: a for n, a in arguments.items() if a.kind in (a.POSITIONAL_OR_KEYWORD, a.KEYWORD_ONLY)}
+        takes_any = any(argument.kind is argument.VAR_KEYWORD for argument in arguments.values())
+        for section, names in (("space", space), ("options", self.options)):
+            for name in names:
+                if name not in named and not takes_any:
+                    hint = nearest(name, [n for n in named if n != "trial"])
+                    raise UsageError(f"{section} has {name}, which the objective doesn't take. {hint}", section, name)
+        for name in self.options.keys() & space.keys():
+            raise UsageError(f"{name} is both tuned and fixed. Take it out of options or space.", "options", name)
+        for name, argument in named.items():
+            if argument.default is not argument.empty or name == "trial" or name in self.options:
+                continue
+            if name not in space:
+                raise UsageError(f"the objective needs {name}. Add it to space or to options.", "space")
+            if space[name].when:
+                message = f"space.{name} is passed only when it applies, so give it a default in the objective."
+                raise UsageError(message, "space", name)
+
+    def describe(self) -> dict[str, Any]:
+        """What tells one problem from another (name, identity, options), and an edit from none (code)."""
+        function = inspect.unwrap(self.function)
+        named = function if hasattr(function, "__qualname__") else type(function)
+        options = self.options | {f"argument {i + 1}": value for i, value in enumerate(self._leading)}
+        own_digest = self.hook("code")
+        return {
+            "module": named.__module__,
+            "name": named.__name__,
+            "identity": self.hook("identity"),
+            "options": {name: _recognisable(value) for name, value in options.items()},
+            "code": own_digest() if own_digest else _digest(named),
+        }
+
+
+def _recognisable(value: Any) -> Any:
+    """An option as it is stored. An array's text hides most of it, so its bytes stand in."""
+    if hasattr(value, "shape") and hasattr(value, "__array__") and value.shape:
+        array = value.detach().cpu().double().numpy() if hasattr(value, "detach") else value.__array__()
+        data = repr(array.tolist()).encode() if array.dtype == object else array.tobytes()
+        return f"an array of shape {array.shape}, digest {hashlib.sha256(data).hexdigest()[:8]}"
+    if isinstance(value, Mapping):
+        return {str(key): _recognisable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_recognisable(item) for item in value]
+    return repr(value) if isinstance(value, float) and value != value else to_json(value)
+
+
+def _digest(root: Any) -> str:
+    return hashlib.sha256(repr(list(_ingredients(root, root.__module__, set()))).encode()).hexdigest()[:16]
+
+
+def _ingredients(thing: Any, module: str, seen: set[int]) -> Iterator[Any]:
+    """The bytecode of `thing` and of what it uses from its own module, and the CONSTANTS that they read.
+
+    Comments, layout and the rest of the file, such as the budget in a call to `tune`, make no difference.
+    """
+    if id(thing) in seen or getattr(thing, "__module__", None) != module:
+        return
+    seen.add(id(thing))
+    if inspect.isclass(thing):
+        for member in vars(thing).values():
+            yield from _ingredients(member, module, seen)
+    elif callable(thing) and inspect.isfunction(
+        function := getattr(inspect.unwrap(thing), "__func__", inspect.unwrap(thing))
+    ):
+        defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+        yield [value for value in defaults if isinstance(value, int | float | str)]
+        for code in _nested(function.__code__):
+            constants = [c for c in code.co_consts if not isinstance(c, CodeType) and c is not function.__doc__]
+            yield (
+                code.co_code,
+                code.co_names,
+                [sorted(map(repr, c)) if isinstance(c, frozenset) else c for c in constants],
+            )
+            for name in code.co_names:
+                used = function.__globals__.get(name)
+                if name.isupper() and isinstance(used, int | float | str):
+                    yield used
+                yield from _ingredients(used, module, seen)
+
+
+def _nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _nested(constant)

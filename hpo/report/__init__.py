@@ -1,0 +1,1 @@
+"""What a study looks like to people: progress, tables, files and pictures."""

@@ -1,0 +1,60 @@
+"""Strategies that learn nothing: random, Sobol and grid."""
+
+import itertools
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from hpo.search.table import Table
+from hpo.settings import Settings
+from hpo.space import Params, fingerprint
+
+DRAWS = 30  # after this many repeats in a row, the space is nearly used up, and is listed instead
+
+
+@dataclass(frozen=True)
+class Proposal:
+    params: Params
+    origin: str
+    fits: dict[str, Any] = field(default_factory=dict)  # hyperparameters to start from next time
+
+
+def untried(table: Table, params: Params) -> bool:
+    return fingerprint(params) not in table.history.tried
+
+
+def random(table: Table, settings: Settings, rng: np.random.Generator) -> Proposal | None:
+    space = table.space
+    drawn = (space.decode(rng.random(len(space.axes))) for _ in range(DRAWS))
+    listed = space.grid(len(table.history.trials) + 2)
+    return next((Proposal(p, "random") for p in itertools.chain(drawn, listed) if untried(table, p)), None)
+
+
+def sobol_point(table: Table, settings: Settings, index: int) -> np.ndarray:
+    from scipy.stats import qmc
+
+    sequence = qmc.Sobol(len(table.space.axes) or 1, rng=settings.seed)
+    return (sequence.fast_forward(index) if index else sequence).random(1)[0, : len(table.space.axes)]
+
+
+def sobol(table: Table, settings: Settings, rng: np.random.Generator) -> Proposal | None:
+    params = table.space.decode(sobol_point(table, settings, len(table.history.trials)))
+    return Proposal(params, "initial") if untried(table, params) else random(table, settings, rng)
+
+
+def grid(table: Table, settings: Settings, rng: np.random.Generator) -> Proposal | None:
+    """The coarsest grid that has a cell for every trial, in random order, in case there are cells to spare."""
+    space, count = table.space, len(table.history.trials)
+    wanted = max(settings.trials or 0, count + 1)
+    # Without a number of trials, each grid holds the one before it.
+    resolutions = range(2, wanted + 2) if settings.trials else [2**k + 1 for k in range(1, wanted.bit_length() + 1)]
+    resolution = next((r for r in resolutions if math.prod(min(p.size, r) for p in space.values()) >= wanted), wanted)
+    levels = {name: space[name].levels(resolution) for name in space.axes}
+
+    def draw() -> Params:
+        return space.decode(np.array([space[n].encode(v[rng.integers(len(v))]) for n, v in levels.items()]))
+
+    cells = itertools.chain((draw() for _ in range(DRAWS)), space.grid(resolution))
+    return next((Proposal(p, "initial") for p in cells if untried(table, p)), None) or random(table, settings, rng)

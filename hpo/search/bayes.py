@@ -1,0 +1,34 @@
+"""The default strategy: a few spread-out trials, then a GP, expected improvement and ε-greedy exploration."""
+
+import numpy as np
+
+from hpo.search.baselines import Proposal, random, sobol_point, untried
+from hpo.search.table import Table, informative
+from hpo.settings import Settings
+
+
+def initial_count(table: Table, settings: Settings) -> int:
+    return settings.initial or (8 if table.ladder.top else 5)
+
+
+def bayes(table: Table, settings: Settings, rng: np.random.Generator) -> Proposal | None:
+    space, rows = table.space, table.rows()
+    guess = space.guess()
+    start = space.decode(guess)  # the centre, where there is no guess
+    if (len(rows) == 0 or np.isfinite(guess).any()) and untried(table, start):
+        return Proposal(start, "initial")
+    if len(rows) < initial_count(table, settings) or not informative(rows):
+        params = space.decode(sobol_point(table, settings, len(rows) - 1))
+        return Proposal(params, "initial") if untried(table, params) else random(table, settings, rng)
+
+    # A random trial costs little when it can be stopped after an epoch, and a whole run when it can't.
+    epsilon = (0.2 if table.ladder.top else 0.02) if settings.epsilon is None else settings.epsilon
+    if rng.random() < epsilon:
+        return random(table, settings, rng)
+
+    from hpo.search.promise import Promise  # loads torch, so the first trials start without waiting for it
+
+    promise = Promise(table)
+    ranked = (space.decode(point) for point in promise.best_points(rng))
+    chosen = next((Proposal(p, "model", promise.new_fits) for p in ranked if untried(table, p)), None)
+    return chosen or random(table, settings, rng)

@@ -1,0 +1,43 @@
+"""The tutorial's recipe: a GP on raw values, expected improvement over random candidates, a decaying ε."""
+
+import numpy as np
+
+from hpo.search.baselines import Proposal, random, untried
+from hpo.search.table import Table
+from hpo.settings import Settings
+from hpo.space import Params, Space
+
+
+def classic(table: Table, settings: Settings, rng: np.random.Generator) -> Proposal | None:
+    space, constants, initial = table.space, settings.classic, settings.initial or 2
+    rows = table.rows()
+    seen = np.flatnonzero(rows["placed"] & np.isin(rows["state"], ["finished", "failed"]))
+    scores = rows["merit"][seen, -1, 0]
+    if len(rows) < initial or not np.isfinite(scores).any() or not space.axes:
+        proposal = random(table, settings, rng)
+        return proposal and Proposal(proposal.params, "initial")
+    iterations = max((settings.trials or initial + 10) - initial, 1)
+    epsilon = constants.final_epsilon ** (len(seen) / iterations) if settings.epsilon is None else settings.epsilon
+    if rng.random() < epsilon:
+        return random(table, settings, rng)
+
+    from hpo.surrogate.acquisition import expected_improvement
+    from hpo.surrogate.classic import ClassicGP
+
+    x = _raw(space, [table.history.trials[number].params for number in seen])
+    gp = ClassicGP(x, np.nan_to_num(scores, nan=np.nanmin(scores)), constants.steps, constants.rate)
+    candidates = [space.decode(point) for point in rng.random((constants.candidates, len(space.axes)))]
+    gains = expected_improvement(*gp.predict(_raw(space, candidates)), gp.predict(x)[0].max() + constants.xi)
+    ranked = (candidates[i] for i in np.argsort(-gains, kind="stable"))
+    return next((Proposal(p, "model") for p in ranked if untried(table, p)), None) or random(table, settings, rng)
+
+
+def _raw(space: Space, configurations: list[Params]) -> np.ndarray:
+    """Numbers as they are, other choices by their place in the list, and 0 for what doesn't apply."""
+
+    def value(name: str, params: Params) -> float:
+        if name not in params:
+            return 0
+        return (space[name].encode(params[name]) or 0) * space[name].size if space[name].unordered else params[name]
+
+    return np.array([[value(name, params) for name in space.axes] for params in configurations], float)

@@ -1,0 +1,72 @@
+"""What the trials so far say about one metric, at any point of the space, for a run trained to its end."""
+
+from typing import Any
+
+import numpy as np
+
+from hpo.search.table import Table, observations
+from hpo.surrogate.gp import GP, inputs
+from hpo.surrogate.warp import Warp
+
+REFIT = 1.1  # the hyperparameters are fitted again once the data has grown by this factor
+MAX_POINTS, MAX_FIT_POINTS = 600, 300  # to condition on, and to fit to: both take cubic time
+Z90 = 1.6449
+
+
+class Posterior:
+    """`gp` works on warped scores, in which higher is better. `band` and `unwarp` give the user's units."""
+
+    def __init__(self, table: Table, metric: int = 0, fit: Any = None, first: int | None = None) -> None:
+        """Starts from an earlier `fit`, if there is one. With `first`, it knows only that many trials."""
+        rows, self._unordered = table.rows()[:first], table.space.unordered
+        self.sign, self._staged = table.signs[metric], table.ladder.top > 0
+        trials, rungs = observations(rows)
+        merits = rows["merit"][trials, rungs, metric]
+        self.warp = Warp(merits, keep_top=not self._staged)
+        x = self.rows(rows["point"][trials], trials, table.ladder.times[rungs])
+        y, count = self.warp.values, len(trials)
+
+        earlier = fit if fit and fit["axes"] == table.space.axes else None
+        z = earlier and np.array(earlier["z"])
+        self.new_fit = None
+        if not earlier or count >= REFIT * earlier["points"]:
+            some = _subset(y, MAX_FIT_POINTS)
+            z = GP(x[some], y[some], self._unordered, z).fit().z
+            self.new_fit = {"axes": table.space.axes, "points": count, "z": z.tolist()}
+        kept = _subset(y, MAX_POINTS)
+        self.trials, self.rungs, self._x, self._y = trials[kept], rungs[kept], x[kept], y[kept]
+        self.gp = GP(self._x, self._y, self._unordered, z)
+
+    def rows(self, points: np.ndarray, trials: np.ndarray | int = -1, t: np.ndarray | float = 0) -> np.ndarray:
+        # With one score to a trial, what is its own can't be told from noise.
+        return inputs(points, self._unordered, t, trials if self._staged else -1)
+
+    def believe(self, points: np.ndarray) -> None:
+        """Takes pending points to score as expected, which leaves nothing to learn beside them."""
+        if len(points):
+            x = self.rows(points)
+            self._x, self._y = np.vstack([self._x, x]), np.concatenate([self._y, self.gp.mean(x)])
+            self.gp = GP(self._x, self._y, self._unordered, self.gp.z)
+
+    def predict(self, points: np.ndarray, trials: np.ndarray | int = -1) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and standard deviation of the warped score."""
+        return self.gp.predict(self.rows(points, trials))
+
+    def mean(self, points: np.ndarray, trials: np.ndarray | int = -1) -> np.ndarray:
+        return self.gp.mean(self.rows(points, trials))
+
+    def unwarp(self, warped: np.ndarray) -> np.ndarray:
+        return self.sign * self.warp.inverse(warped)
+
+    def band(self, points: np.ndarray, trials: np.ndarray | int = -1) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The median score, and the lower and upper ends of its 90% interval."""
+        mean, sd = self.predict(points, trials)
+        return self.unwarp(mean), self.unwarp(mean - self.sign * Z90 * sd), self.unwarp(mean + self.sign * Z90 * sd)
+
+
+def _subset(y: np.ndarray, size: int) -> np.ndarray:
+    """The best half of `size`, and the other half spread evenly over the remaining ranks."""
+    if len(y) <= size:
+        return np.arange(len(y))
+    places = np.linspace(size // 2, len(y) - 1, size - size // 2).astype(int)
+    return np.argsort(-y, kind="stable")[np.concatenate([np.arange(size // 2), places])]

@@ -1,0 +1,132 @@
+"""How promising each point is, as a logarithm, and the search for the most promising ones.
+
+    promise = expected improvement × the chance of keeping to the limits × the pull of the user's guess
+
+With several metrics to optimise, the improvement is in the volume that the Pareto front covers.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy.spatial.distance import cdist
+from scipy.special import log_ndtr
+
+from hpo.search import pareto
+from hpo.search.posterior import Posterior
+from hpo.search.table import Table
+from hpo.space import Space
+from hpo.surrogate.acquisition import hypervolume_improvement, log_expected_improvement
+
+CANDIDATES = 128
+STEPS = (0.2, 0.1, 0.05)  # the scale of each round of refinement
+GUESS_WIDTH, GUESS_WEIGHT = 0.2, 5  # its pull is a Gaussian to the power weight / trials, so it fades
+CROWD, CROWD_RADIUS = 3, 0.02
+
+
+class Promise:
+    def __init__(self, table: Table, first: int | None = None) -> None:
+        self._table, self._space, self._rows = table, table.space, table.rows()[:first]
+        goal, rows = table.goal, self._rows
+        fits = table.history.fits if first is None else {}
+        self.posteriors = [Posterior(table, i, fits.get(name), first) for i, name in enumerate(goal.needed)]
+        self.new_fits = {n: p.new_fit for n, p in zip(goal.needed, self.posteriors, strict=True) if p.new_fit}
+
+        pending = np.flatnonzero((rows["state"] == "running") & (rows["level"] < 0) & rows["placed"])
+        for posterior in self.posteriors:
+            posterior.believe(rows["point"][pending])
+        # Improvement is measured from what the model believes of the trials, not from their luckiest score.
+        known = np.unique(self.posteriors[0].trials)
+        known = known[rows["inside"][known] & (rows["state"][known] != "failed")]
+        within = table.shortfall(rows["merit"][known, rows["level"][known]]) == 0
+        if goal.limits:
+            pending = pending[self.log_chance(rows["point"][pending]) > np.log(0.5)]
+        points = rows["point"][np.concatenate([known[within], pending])]
+        means = np.column_stack([p.mean(points) for p in self.posteriors[: len(goal.signs)]])
+        self.leaders = (
+            points[np.argsort(-means[:, 0])[:3]] if len(goal.signs) == 1 else points[pareto.undominated(means)]
+        )
+        self.improvement = self._improvement(means)
+
+        near_edge = (np.abs(rows["point"][:, self._space.continuous] - 0.5) > 0.5 - CROWD_RADIUS).any(axis=1)
+        self._edge_points = np.nan_to_num(rows["point"][near_edge][-200:], nan=-1)
+
+    def _improvement(self, means: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+        optimised = self.posteriors[: means.shape[1]]
+        if not len(means):  # nothing keeps to the limits yet, so only that counts
+            return lambda points: np.zeros(len(points))
+        if len(optimised) == 1:
+            return lambda points: log_expected_improvement(*optimised[0].predict(points), means.max())
+
+        # Volume is measured in the user's units, so the front and the cells' centres pass through the warps.
+        front = np.column_stack([p.warp.inverse(m) for p, m in zip(optimised, means.T, strict=True)])
+        front = front[pareto.undominated(front)]
+        edges = [_edges(p, best, 48 if len(optimised) == 2 else 20) for p, best in zip(optimised, front.T, strict=True)]
+        centres, volume = pareto.open_cells(front, edges)
+        levels = [p.warp(centre) for p, centre in zip(optimised, centres, strict=True)]
+        return lambda points: np.log(
+            hypervolume_improvement([p.predict(points) for p in optimised], levels, volume) + 1e-300
+        )
+
+    def log_chance(self, points: np.ndarray) -> np.ndarray:
+        total, goal = np.zeros(len(points)), self._table.goal
+        for limit in goal.limits:
+            posterior = self.posteriors[goal.needed.index(limit.metric)]
+            mean, sd = posterior.predict(points)
+            bound = posterior.warp(np.array(posterior.sign * limit.bound))
+            total += log_ndtr(limit.sign * posterior.sign * (mean - bound) / sd)
+        return total
+
+    def _log_pull(self, points: np.ndarray) -> np.ndarray:
+        gaps = np.abs(points - self._space.guess())
+        gaps = np.where(self._space.unordered > 0, 2 * GUESS_WIDTH * (gaps > 1e-9), gaps)
+        return -np.nansum((gaps / GUESS_WIDTH) ** 2, axis=1) / 2 * GUESS_WEIGHT / len(self._rows)
+
+    def _crowded(self, points: np.ndarray) -> np.ndarray:
+        """A slope that runs into a bound promises more for ever, and would pile trials up against it."""
+        if len(self._edge_points) < CROWD:
+            return np.zeros(len(points), bool)
+        radius = np.where(self._space.continuous, CROWD_RADIUS, 1e-9)
+        near = cdist(np.nan_to_num(points, nan=-1) / radius, self._edge_points / radius, "chebyshev") <= 1
+        return near.sum(axis=1) >= CROWD
+
+    def __call__(self, points: np.ndarray) -> np.ndarray:
+        value = self.improvement(points) + self.log_chance(points) + self._log_pull(points)
+        return np.where(self._crowded(points), -np.inf, value)
+
+    def best_points(self, rng: np.random.Generator) -> np.ndarray:
+        """Candidates from best to worst: random ones and the leaders' neighbours, then their neighbours."""
+        space = self._space
+        points = space.snap(rng.random((CANDIDATES, len(space.axes))))
+        if len(self.leaders):
+            points = np.vstack([points, _near(space, self.leaders, CANDIDATES, 0.25, rng)])
+        tried = {point.tobytes() for point in self._rows["point"]}
+
+        def value(points: np.ndarray) -> np.ndarray:
+            return np.where([point.tobytes() in tried for point in points], -np.inf, self(points))
+
+        values = value(points)
+        for step in STEPS:
+            more = _near(space, points[np.argsort(-values)[:5]], CANDIDATES // 2, step, rng)
+            points, values = np.vstack([points, more]), np.concatenate([values, value(more)])
+        return points[np.argsort(-values, kind="stable")]
+
+
+def _near(space: Space, centres: np.ndarray, count: int, step: float, rng: np.random.Generator) -> np.ndarray:
+    """Copies of `centres`, each changed along a few axes, by steps of varied size."""
+    shape = (count, len(space.axes))
+    points, fresh = centres[rng.integers(len(centres), size=count)], rng.random(shape)
+    moves = rng.random(shape) < rng.random((count, 1)) ** 2
+    moves[np.arange(count), rng.integers(shape[1], size=count)] = True
+    moved = np.where(
+        space.unordered > 0, fresh, points + rng.normal(size=shape) * step * rng.lognormal(0, 0.7, (count, 1))
+    )
+    return space.snap(np.where(np.isnan(points), fresh, np.where(moves, moved, points)))
+
+
+def _edges(posterior: Posterior, front: np.ndarray, cells: int) -> np.ndarray:
+    """Cell edges along one metric: from a poor score to beyond the best, and at the front's own values."""
+    seen = posterior.warp.values
+    poor, median, beyond = posterior.warp.inverse(np.array([np.quantile(seen, 0.25), np.median(seen), seen.max() + 1]))
+    low = min(poor, front.min() - 0.1 * (beyond - median))
+    even = np.linspace(low, max(beyond, low + 1e-9 * (abs(low) or 1)), cells)
+    return np.unique(np.concatenate([even, np.sort(front)[:: -(-len(front) // cells)]]))

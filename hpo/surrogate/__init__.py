@@ -1,0 +1,1 @@
+"""The Gaussian process, score warping and acquisition functions. This package knows only arrays."""

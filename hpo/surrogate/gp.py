@@ -1,0 +1,180 @@
+"""The surrogate: a GPyTorch ExactGP over parameters and training progress.
+
+An input row is (x, t, id). x is a point of the unit cube, centred, with each unordered choice spread over
+one column per value. t runs from -1 at the first rung to 0 at the end of a run. id names the trial. Then
+
+    k = s² Matérn₅⸝₂(x/ℓ, t/ℓₜ)                              local shape
+      + c + τ² (linear + quadratic + pairwise terms in x)    the overall trend
+      + 4 t t' + ω² [id = id']                               learning, and what is a trial's own
+
+Every hyperparameter has a log-normal prior. They are held as z, their logarithms in units of that prior.
+"""
+
+import math
+from functools import cached_property
+
+import gpytorch
+import numpy as np
+import torch
+from scipy.optimize import minimize
+
+from hpo.surrogate.scope import isolated
+
+# The median and log-deviation of each prior, for standardised scores.
+LENGTHSCALE = (1.2, 1.0)  # at 7 parameters; distances grow with the square root of their number
+PRIORS = {"time": (1.5, 0.7), "local": (1.0, 1.0), "trend": (1.0, 1.0), "own": (0.05, 1.5), "noise": (0.01, 2.0)}
+LINEAR, QUADRATIC, PAIRWISE = 1.0, 4.5, 2.0
+JITTER = 1e-6
+
+
+def inputs(
+    points: np.ndarray, unordered: np.ndarray, t: np.ndarray | float = 0, ids: np.ndarray | int = -1
+) -> np.ndarray:
+    """Rows for the GP. A parameter that doesn't apply (NaN) sits at the centre. An id of -1 is a new trial."""
+    columns = [points[:, unordered == 0] - 0.5]
+    for axis in np.flatnonzero(unordered):
+        k = unordered[axis]
+        chosen = np.floor(points[:, axis, None] * k) == np.arange(k)
+        columns.append((chosen - chosen.any(axis=1, keepdims=True) / k) / math.sqrt(2))  # values lie 1 apart
+    rest = [np.broadcast_to(column, len(points)) for column in (t, ids)]
+    rows = np.column_stack([*columns, *rest])
+    return np.where(np.isnan(rows), 0.0, rows)
+
+
+class Matern52(torch.autograd.Function):
+    """The correlation at squared distance d², with its derivative in closed form: finite at 0, and fast."""
+
+    @staticmethod
+    def forward(ctx: torch.autograd.function.FunctionCtx, squared: torch.Tensor) -> torch.Tensor:
+        r = squared.clamp_min(0).mul_(5).sqrt_()
+        decay = r.neg().exp_()
+        slope = (r + 1).mul_(decay)
+        ctx.save_for_backward(slope)
+        return torch.addcmul(slope, r.square_(), decay, value=1 / 3)
+
+    @staticmethod
+    def backward(ctx: torch.autograd.function.FunctionCtx, gradient: torch.Tensor) -> torch.Tensor:
+        return (gradient * ctx.saved_tensors[0]).mul_(-5 / 6)  # type: ignore[attr-defined]
+
+
+class TuningKernel(gpytorch.kernels.Kernel):
+    def __init__(self, unordered: np.ndarray, z: np.ndarray | None) -> None:
+        super().__init__()
+        size = len(unordered)
+        priors = np.array([(LENGTHSCALE[0] * math.sqrt(size / 7), LENGTHSCALE[1])] * size + [*PRIORS.values()])
+        self._log_median, self._spread = torch.tensor(np.log(priors[:, 0])), torch.tensor(priors[:, 1])
+        self._ordered = int((unordered == 0).sum())
+        # Which lengthscale serves each column, t included.
+        self._owner = torch.tensor([*np.flatnonzero(unordered == 0), *np.repeat(np.arange(size), unordered), size])
+        self.z = torch.nn.Parameter(torch.tensor(np.zeros(len(priors)) if z is None else z, dtype=torch.float64))
+
+    def hyperparameters(self) -> tuple[torch.Tensor, torch.Tensor]:
+        """The lengthscale of each column, and the variances: local, trend, own, noise."""
+        values = torch.addcmul(self._log_median, self._spread, self.z).exp()
+        return values[self._owner], values[-4:]
+
+    def fixed_parts(self, a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+        """The terms that hyperparameters only scale, stacked: trend, own, and the constant with learning."""
+        k = self._ordered
+        dot, squares = a[..., :k] @ b[..., :k].mT, a[..., :k].square() @ b[..., :k].square().mT
+        trend = LINEAR * a[..., :-2] @ b[..., :-2].mT + (QUADRATIC - PAIRWISE / 2) * squares + PAIRWISE / 2 * dot**2
+        own = (a[..., -1:] == b[..., -1:].mT) & (a[..., -1:] >= 0)
+        return torch.stack([trend, own.double(), 1 + 4 * a[..., -2:-1] * b[..., -2:-1].mT])
+
+    def forward(
+        self, x1: torch.Tensor, x2: torch.Tensor, diag: bool = False, parts: torch.Tensor | None = None, **_: object
+    ) -> torch.Tensor:
+        if diag:  # a batch of 1 × 1 matrices
+            return self.forward(x1[:, None], x2[:, None])[:, 0, 0]
+        lengthscales, (local, trend, own, _noise) = self.hyperparameters()
+        parts = self.fixed_parts(x1, x2) if parts is None else parts
+        a, b = x1[..., :-1] / lengthscales, x2[..., :-1] / lengthscales
+        squared = (-2 * a @ b.mT).add_(a.square().sum(-1, keepdim=True)).add_(b.square().sum(-1).unsqueeze(-2))
+        return torch.addcmul(parts[2], Matern52.apply(squared), local).addcmul_(parts[0], trend).addcmul_(parts[1], own)
+
+
+class GP(gpytorch.models.ExactGP):
+    """GPyTorch's general prediction costs several times the arithmetic at our sizes, so `fit` and `predict`
+    use this model's kernel with a Cholesky factor of their own. Tests hold the two equal."""
+
+    def __init__(self, x: np.ndarray, y: np.ndarray, unordered: np.ndarray, z: np.ndarray | None = None) -> None:
+        with isolated():
+            noise = gpytorch.likelihoods.FixedNoiseGaussianLikelihood(torch.ones(len(y), dtype=torch.float64))
+            super().__init__(torch.tensor(x), torch.tensor(y), noise)
+            self.covar_module = TuningKernel(unordered, z)
+            self._x, self._y = self.train_inputs[0], self.train_targets
+            self._settle()
+
+    def forward(self, x: torch.Tensor) -> gpytorch.distributions.MultivariateNormal:
+        return gpytorch.distributions.MultivariateNormal(x.new_zeros(len(x)), self.covar_module(x))
+
+    @property
+    def z(self) -> np.ndarray:
+        return self.covar_module.z.detach().numpy().copy()
+
+    def fit(self) -> "GP":
+        """Moves the hyperparameters to their posterior's mode, by L-BFGS from where they are."""
+        with isolated():
+            parts = self.covar_module.fixed_parts(self._x, self._x)
+            bounds, options = [(-4, 4)] * len(self.z), {"maxiter": 20, "ftol": 1e-3}
+            found = minimize(self.loss, self.z, (parts,), jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+            self.covar_module.z.data = torch.tensor(found.x)
+            self._settle()
+        return self
+
+    def loss(self, z: np.ndarray, parts: torch.Tensor | None = None) -> tuple[float, np.ndarray]:
+        """The negative log posterior of `z`, up to a constant, and its gradient."""
+        self.covar_module.z.data = torch.tensor(z)
+        covariance = self._covariance(parts)
+        factor = _cholesky(covariance.detach())
+        inverse = torch.cholesky_inverse(factor)
+        weights = inverse @ self._y
+        # d loss = ½ tr((K⁻¹ - wwᵀ) dK), so autograd need not go through the factorisation.
+        (gradient,) = torch.autograd.grad(covariance, self.covar_module.z, inverse.addr_(weights, weights, alpha=-1))
+        value = weights @ self._y / 2 + factor.diagonal().log().sum()
+        return value.item() + z @ z / 2, gradient.numpy() / 2 + z
+
+    def _covariance(self, parts: torch.Tensor | None = None) -> torch.Tensor:
+        noise = self.covar_module.hyperparameters()[1][-1] + JITTER
+        return self.covar_module.forward(self._x, self._x, parts=parts) + torch.diag(noise.expand(len(self._y)))
+
+    def _settle(self) -> None:
+        self.noise = self.covar_module.hyperparameters()[1][-1].item() + JITTER
+        self.likelihood.noise = torch.full_like(self._y, self.noise)
+        self.__dict__.pop("_solved", None)
+
+    @cached_property
+    def _solved(self) -> tuple[torch.Tensor, torch.Tensor]:
+        """L⁻¹, where K = LLᵀ, and K⁻¹y."""
+        factor = _cholesky(self._covariance())
+        root = torch.linalg.solve_triangular(factor, torch.eye(len(factor), dtype=torch.float64), upper=False)
+        return root, root.T @ (root @ self._y)
+
+    def predict(self, x: np.ndarray, joint: bool = False) -> tuple[np.ndarray, np.ndarray]:
+        """The posterior mean at rows `x`, without noise, and its standard deviation or `joint` covariance."""
+        with isolated(), torch.no_grad():
+            (root, weights), rows = self._solved, torch.tensor(x)
+            cross = self.covar_module.forward(rows, self._x)
+            explained, prior = cross @ root.T, self.covar_module.forward(rows, rows, diag=not joint)
+            if joint:
+                return (cross @ weights).numpy(), (prior - explained @ explained.T).numpy()
+            return (cross @ weights).numpy(), (prior - explained.square_().sum(1)).clamp_min_(1e-10).sqrt_().numpy()
+
+    def mean(self, x: np.ndarray) -> np.ndarray:
+        with isolated(), torch.no_grad():
+            return (self.covar_module.forward(torch.tensor(x), self._x) @ self._solved[1]).numpy()
+
+    def leave_one_out(self) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and standard deviation of each observation, given all the others."""
+        with isolated(), torch.no_grad():
+            root, weights = self._solved
+            precision = root.square().sum(0)
+            return (self._y - weights / precision).numpy(), precision.rsqrt().numpy()
+
+
+def _cholesky(matrix: torch.Tensor) -> torch.Tensor:
+    """Rounding can exceed the noise when points cluster and the variances are large; more jitter mends it."""
+    factor, failed = torch.linalg.cholesky_ex(matrix)
+    if not failed:
+        return factor
+    return torch.linalg.cholesky(matrix + 1e-6 * torch.diag(matrix.diagonal()))

@@ -1,0 +1,17 @@
+"""The main job: python scripts/tune_lr.py --config configs/mnist.yaml [key=value ...]"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from hpo import cli
+
+
+def main(config: Annotated[Path, typer.Option(help="A YAML config.")], overrides: cli.Overrides = None) -> None:
+    """Tune a CNN's learning rate, or whatever else the config describes."""
+    cli.run(config, overrides)
+
+
+if __name__ == "__main__":
+    typer.run(main)
