@@ -1,0 +1,72 @@
+"""What a strategy's model expects of a full run at any point, in the user's units."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+from scipy.special import ndtr
+
+from hpo.search.classic import _raw
+from hpo.search.posterior import Z90
+from hpo.search.table import Table
+from hpo.settings import Classic
+from hpo.surrogate.acquisition import expected_improvement
+from hpo.surrogate.classic import ClassicGP
+
+if TYPE_CHECKING:
+    from hpo.search.promise import Promise
+
+Band = tuple[np.ndarray, np.ndarray, np.ndarray]  # the middle, and the ends of the 90% interval
+
+
+class Belief:
+    """The default strategy's GP, which works on warped scores."""
+
+    def __init__(self, promise: "Promise") -> None:
+        self._posterior = posterior = promise.posteriors[0]
+        self._bar = (posterior.mean(promise.leaders) if len(promise.leaders) else posterior.warp.values).max()
+
+    def band(self, points: np.ndarray) -> Band:
+        return self._posterior.band(points)
+
+    def middle(self, points: np.ndarray) -> np.ndarray:
+        return self._posterior.unwarp(self._posterior.mean(points))
+
+    def improvement(self, points: np.ndarray) -> np.ndarray:
+        """E[max(g(f) - g(b), 0)] = ∫ P(f > t) dg(t) from b upwards, where g undoes the warp."""
+        mean, sd = self._posterior.predict(points)
+        levels = self._bar + max((mean + 5 * sd).max() - self._bar, 0) * np.linspace(0, 1, 200) ** 2
+        chances = ndtr((mean[:, None] - (levels[1:] + levels[:-1]) / 2) / sd[:, None])
+        return chances @ np.diff(self._posterior.warp.inverse(levels))
+
+    def left_out(self) -> tuple[np.ndarray, np.ndarray, Band]:
+        """Each trial's number and latest rung, and its score there as the other observations predict it."""
+        posterior = self._posterior
+        order = np.argsort(-posterior.rungs, kind="stable")
+        latest = order[np.unique(posterior.trials[order], return_index=True)[1]]
+        mean, sd = (values[latest] for values in posterior.gp.leave_one_out())
+        middle, low, high = (posterior.unwarp(mean + z * posterior.sign * sd) for z in (0, -Z90, Z90))
+        return posterior.trials[latest], posterior.rungs[latest], (middle, low, high)
+
+
+class ClassicBelief:
+    """The classic strategy's GP, on raw values. As there, the band includes the noise."""
+
+    def __init__(self, table: Table, seen: np.ndarray, constants: Classic) -> None:
+        self._space, self._sign = table.space, table.goal.sign
+        x = _raw(table.space, [table.history.trials[number].params for number in seen])
+        merits = table.rows()["merit"][seen, -1, 0]
+        self._gp = ClassicGP(x, np.nan_to_num(merits, nan=np.nanmin(merits)), constants.steps, constants.rate)
+        self._bar = self._gp.predict(x)[0].max() + constants.xi
+
+    def _predict(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self._gp.predict(_raw(self._space, [self._space.decode(point) for point in points]))
+
+    def band(self, points: np.ndarray) -> Band:
+        mean, sd = self._predict(points)
+        return self._sign * mean, self._sign * mean - Z90 * sd, self._sign * mean + Z90 * sd
+
+    def middle(self, points: np.ndarray) -> np.ndarray:
+        return self.band(points)[0]
+
+    def improvement(self, points: np.ndarray) -> np.ndarray:
+        return expected_improvement(*self._predict(points), self._bar)

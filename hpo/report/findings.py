@@ -1,0 +1,107 @@
+"""A study at one moment, as arrays, with the models that plots and sentences share. Each is fitted on first use."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from hpo.errors import NoResult, UsageError, nearest, whole
+from hpo.report.scales import ScoreScale
+from hpo.trial import Best
+
+if TYPE_CHECKING:
+    from hpo.report.belief import Belief, ClassicBelief
+    from hpo.study import Study
+
+
+class Check(NamedTuple):
+    """Scores, each beside what the model predicts when that score is left out."""
+
+    observed: np.ndarray
+    predicted: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    finished: np.ndarray
+
+
+class Findings:
+    def __init__(self, study: "Study", first: int | None = None) -> None:
+        """With `first`, it knows only that many trials."""
+        self._first = None if first is None else whole("first", first, 0)
+        self.study, self.space, self.goal = study, study.space, study.engine.goal
+        self.best = self._recommended() if first is None else None
+        self.trials = study.trials[: self._first]
+        self.table = study.engine.search.table
+        self.rows = self.table.rows()[: self._first].copy()
+        self.failed, self.finished = (self.rows["state"] == state for state in ("failed", "finished"))
+        self.scores = np.where(self.failed, np.nan, np.array([trial.score for trial in self.trials], float))
+        self.scale = ScoreScale(self.goal.metric, self.scores, self.goal.sign)
+
+    def _recommended(self) -> Best | None:
+        try:
+            return self.study.best
+        except NoResult:
+            return None
+
+    @cached_property
+    def winner(self) -> int | None:
+        """The number of the recommended trial or, looking back, of the best that had finished."""
+        if self.best:
+            return self.best.number
+        finalists = self.table.finalists()
+        return next(iter(self.table.order(finalists[finalists < len(self.trials)], -1)), None)
+
+    def axes(self, names: Any = None) -> list[str]:
+        """The parameters that the caller names, checked. By default, all that vary."""
+        chosen = self.space.axes if names is None else list(names) if isinstance(names, list | tuple) else [names]
+        for name in chosen:
+            if name not in self.space.axes:
+                raise UsageError(f"{name!r} is not a parameter that varies. {nearest(name, self.space.axes)}")
+        return chosen
+
+    def anchor(self, *names: str) -> np.ndarray | None:
+        """Where to hold the other parameters: at the best trial to which all of `names` apply."""
+        columns, points = [self.space.axes.index(name) for name in names], self.rows["point"]
+        fit = np.flatnonzero(self.rows["inside"] & np.isfinite(points[:, columns]).all(axis=1))
+        merits = np.nan_to_num(self.goal.sign * self.scores[fit], nan=-np.inf)
+        ranked = fit[np.lexsort([merits, self.finished[fit], fit == self.winner])]
+        return points[ranked[-1]] if len(ranked) else None
+
+    @cached_property
+    def model(self) -> "Belief | None":
+        """The default GP, whatever the strategy was. None until results differ."""
+        if not (promise := self.study.engine.search.promise(self._first)) or self.scale.empty:
+            return None
+        from hpo.report.belief import Belief  # loads torch
+
+        return Belief(promise)
+
+    @cached_property
+    def belief(self) -> "Belief | ClassicBelief | None":
+        """The model that the study's own strategy uses."""
+        settings, seen = self.study.engine.settings, self.rows["placed"] & (self.finished | self.failed)
+        if settings.strategy != "classic":
+            return self.model
+        if not (seen & self.finished).any() or not self.space.axes:
+            return None
+        from hpo.report.belief import ClassicBelief
+
+        return ClassicBelief(self.table, np.flatnonzero(seen), settings.classic)
+
+    @cached_property
+    def importance(self) -> dict[str, float]:
+        if not (model := self.model):
+            return {}
+        from hpo.report.importance import shares
+
+        unit = np.ptp(self.scale.clip(self.scores[np.isfinite(self.scores)])) or 1
+        return shares(self.space, lambda points: self.scale.clip(model.middle(points)) / unit)
+
+    @cached_property
+    def check(self) -> Check | None:
+        if not self.model:
+            return None
+        numbers, rungs, band = self.model.left_out()
+        observed = self.goal.sign * self.rows["merit"][numbers, rungs, 0]
+        check = Check(observed, *band, self.finished[numbers])
+        return Check(*(values[np.isfinite(observed)] for values in check))
