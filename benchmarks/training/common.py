@@ -19,9 +19,7 @@ Epoch = Callable[[], object]
 _epoch: Epoch  # a contender's process holds its run here between rounds
 
 
-def usual_epoch(
-    model: nn.Module, optimizer: torch.optim.Optimizer, batches: Iterable, loss: Callable
-) -> None:
+def usual_epoch(model: nn.Module, optimizer: torch.optim.Optimizer, batches: Iterable, loss: Callable) -> None:
     model.train()
     for x, y in batches:
         optimizer.zero_grad()
@@ -76,9 +74,7 @@ def race(contenders: dict[str, Callable[[], Epoch]], rounds: int) -> dict[str, d
             name: stack.enter_context(ProcessPoolExecutor(1, get_context("spawn"), _start, (start,)))
             for name, start in contenders.items()
         }
-        times = [
-            {name: pool.submit(_time).result() for name, pool in pools.items()} for _ in range(rounds + 1)
-        ]
+        times = [{name: pool.submit(_time).result() for name, pool in pools.items()} for _ in range(rounds + 1)]
         return {
             name: {
                 "median_seconds": round(statistics.median(row[name] for row in times[1:]), 4),

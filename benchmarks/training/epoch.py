@@ -46,9 +46,7 @@ def compare(root: str, device: str, rounds: int) -> dict:
     }
     results = race(contenders, rounds)
     times = {name: result["median_seconds"] for name, result in results.items()}
-    return results | {
-        "speedup": {name: round(times[name] / times["ours"], 1) for name in ("tutorial", "plain")}
-    }
+    return results | {"speedup": {name: round(times[name] / times["ours"], 1) for name in ("tutorial", "plain")}}
 
 
 if __name__ == "__main__":

@@ -16,7 +16,6 @@ from hpo.training import layers
 from hpo.training.convpool import conv_pool
 from hpo.training.data import Batch, pieces
 from hpo.training.losses import Loss, cross_entropy
-from hpo.training.probe import has_hooks
 
 CACHE_BYTES = 7 * 2**20  # the patches and convolution outputs that a core should work on at a time
 LARGEST_PATCH = 32  # numbers; with more, the table of patches costs more than the sparse gradient saves
@@ -30,6 +29,8 @@ class Chain:
         self.parameters = [p for module in reversed(modules) for p in module.parameters()]
         self.steps = {training: list(_steps(modules, training)) for training in (False, True)}
         self.piece: int | None = None
+        # Only a CNN's step has so many parallel operations that it needs a `threads.Pacer`.
+        self.is_paced = type(modules[0]) is nn.Conv2d and layers.HAS_ONEDNN and example.dtype == torch.float32
         self.dropouts: list[tuple[float, torch.Size]] = []
         for module in modules:
             if isinstance(module, nn.Dropout):
@@ -84,10 +85,8 @@ def as_chain(model: nn.Module, loss: Loss, x: Tensor, y: Tensor) -> Chain | None
         loss in layers.LOSSES
         and x.dtype in (torch.float32, torch.float64)
         and not (loss is cross_entropy and y.is_floating_point())
-        and list(map(id, weights))
-        == list(map(id, model.parameters()))  # none is shared or outside the layers
+        and list(map(id, weights)) == list(map(id, model.parameters()))  # none is shared or outside the layers
         and all(p.requires_grad and p.is_contiguous() for p in weights)
-        and not has_hooks(model)
         and _are_known(modules[3:] if x.ndim == 4 and _is_stem(*modules[:3]) else modules, x.ndim)
     )
     return Chain(modules, loss, x[:1]) if is_plain else None
@@ -115,23 +114,22 @@ def _are_known(modules: list[nn.Module], dims: int) -> bool:
     for module in modules:
         if type(module) is nn.Flatten and (module.start_dim, module.end_dim) == (1, -1):
             dims = 2
-        elif not (
-            type(module) in (nn.ReLU, nn.Tanh, nn.Dropout) or (type(module) is nn.Linear and dims == 2)
-        ):
+        elif not (type(module) in (nn.ReLU, nn.Tanh, nn.Dropout) or (type(module) is nn.Linear and dims == 2)):
             return False
     return dims == 2
 
 
 def _steps(modules: list[Any], training: bool) -> Iterator[Callable[..., layers.Output]]:
-    is_first = True
-    if type(modules[0]) is nn.Conv2d:
+    has_stem = type(modules[0]) is nn.Conv2d
+    is_first = not has_stem
+    if has_stem:
         conv, p = modules[0], next(m.kernel_size for m in modules if type(m) is nn.MaxPool2d)
         padding = tuple(conv._reversed_padding_repeated_twice)
         yield partial(conv_pool, **_weights(conv), padding=padding, p=p, training=training)
-        modules, is_first = modules[3:], False
+        modules = modules[3:]
     for module in modules:
         if type(module) is nn.Linear:
-            yield partial(layers.linear, **_weights(module), is_first=is_first)
+            yield partial(layers.linear, **_weights(module), is_first=is_first, is_paced=has_stem)
             is_first = False
         elif type(module) is not nn.Dropout:
             yield WEIGHTLESS[type(module)]

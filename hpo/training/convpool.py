@@ -18,28 +18,24 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from hpo.training.layers import Output, product
+from hpo.training.layers import Output, product_by_onednn
 
 _kept = threading.local()
 
 
-def conv_pool(
-    x: Tensor, weight: Tensor, bias: Tensor | None, padding: tuple, p: int, training: bool
-) -> Output:
+def conv_pool(x: Tensor, weight: Tensor, bias: Tensor | None, padding: tuple, p: int, training: bool) -> Output:
     """What it gives is valid until the next call. The images get no gradient."""
     x = F.pad(x, padding) if any(padding) else x
     n, (filters, channels, k, _) = len(x), weight.shape
     layout = _layout(x.shape, k, p)
     table = _patches(x, k, layout)
-    outputs = product(table, weight.permute(2, 3, 1, 0).contiguous().view(-1, filters), bias)
+    outputs = product_by_onednn(table, weight.permute(2, 3, 1, 0).contiguous().view(-1, filters), bias)
     pooled, winners = _pool(outputs.view(n, p * p, -1), training)
     # ReLU commutes with pooling, and after it has p² times less to do.
     y = _scratch("y", x.dtype, n, filters, layout.windows).copy_(pooled.view(n, -1, filters).mT).relu_()
 
     def back(grad: Tensor) -> tuple:
-        weights = torch.ops.aten.threshold_backward.grad_input(grad.view_as(y), y, 0, grad_input=y).flatten(
-            0, 1
-        )
+        weights = torch.ops.aten.threshold_backward.grad_input(grad.view_as(y), y, 0, grad_input=y).flatten(0, 1)
         rows = _scratch("rows", torch.int32, *y.shape).copy_(winners.view(n, -1, filters).mT)
         bags = torch.add(layout.first_rows, rows, alpha=layout.windows, out=rows).flatten(0, 1)
         sums = F.embedding_bag(bags, table, mode="sum", per_sample_weights=weights)
@@ -77,14 +73,10 @@ def _patches(x: Tensor, k: int, layout: Layout) -> Tensor:
     The images are first cut into overlapping strips, k pixels wide. In a strip a patch is one run of memory,
     so the table is made by copying whole rows.
     """
-    strips = torch.gather(
-        x.flatten(1), 1, layout.pixels, out=_scratch("strips", x.dtype, *layout.pixels.shape)
-    )
+    strips = torch.gather(x.flatten(1), 1, layout.pixels, out=_scratch("strips", x.dtype, *layout.pixels.shape))
     line = k * x.shape[1]
     runs = strips.as_strided((strips.numel() // line - k + 1, k * line), (line, 1))
-    return torch.index_select(
-        runs, 0, layout.starts, out=_scratch("table", x.dtype, len(layout.starts), k * line)
-    )
+    return torch.index_select(runs, 0, layout.starts, out=_scratch("table", x.dtype, len(layout.starts), k * line))
 
 
 @lru_cache(maxsize=16)
@@ -93,12 +85,8 @@ def _layout(shape: torch.Size, k: int, p: int) -> Layout:
     down, across = (height - k + 1) // p, (width - k + 1) // p
     strips = across * p
     count = partial(torch.arange, device="cpu")
-    pixels = count(channels * height * width).as_strided(
-        (strips, height, k, channels), (1, width, 1, height * width)
-    )
-    starts = count(n * strips * height).as_strided(
-        (n, p, p, down, across), (strips * height, 1, height, p, p * height)
-    )
+    pixels = count(channels * height * width).as_strided((strips, height, k, channels), (1, width, 1, height * width))
+    starts = count(n * strips * height).as_strided((n, p, p, down, across), (strips * height, 1, height, p, p * height))
     first_rows = count(starts.numel(), dtype=torch.int32).view(n, p * p, -1)[:, :1].contiguous()
     return Layout((down, across), down * across, pixels.flatten().expand(n, -1), starts.flatten(), first_rows)
 

@@ -190,9 +190,7 @@ def as_tensor(values: Any, name: str) -> Tensor:
     # A sum is finite only if every term is, and needs no memory.
     if values.is_floating_point() and not values.sum().isfinite() and not values.isfinite().all():
         place = values.isfinite().logical_not().nonzero()[0].tolist()
-        raise ValueError(
-            f"There is NaN or infinity in {name}, first at {place}. Drop or fill in such values."
-        )
+        raise ValueError(f"There is NaN or infinity in {name}, first at {place}. Drop or fill in such values.")
     return values
 
 
@@ -224,16 +222,12 @@ def _collate(dataset: Dataset, rows: list[int]) -> Batch:
     batch = default_collate([dataset[row] for row in rows])
     if not (isinstance(batch, list | tuple) and len(batch) == 2):
         raise ValueError("Each item of a Dataset must be a pair (input, target).")
-    return as_tensor(batch[0], "a batch of the Dataset's inputs"), as_tensor(
-        batch[1], "the Dataset's targets"
-    )
+    return as_tensor(batch[0], "a batch of the Dataset's inputs"), as_tensor(batch[1], "the Dataset's targets")
 
 
 def _like(train: Examples, data: Any, name: str) -> Examples:
     other = Examples.of(data, name).to(train.device)
     expected, got = ([tuple(t.shape[1:]) for t in part.fetch(part.rows[:1])] for part in (train, other))
     if got != expected:
-        raise ValueError(
-            f"An input and a target of {name} have shapes {got}, but those for training {expected}."
-        )
+        raise ValueError(f"An input and a target of {name} have shapes {got}, but those for training {expected}.")
     return other

@@ -87,7 +87,5 @@ def value_and_gradient(
     slope = gradient(theta) if gradient else torch.autograd.grad(value, theta)[0]
     slope = torch.as_tensor(slope, dtype=theta.dtype, device=theta.device).detach()
     if slope.shape != theta.shape:
-        raise ValueError(
-            f"The gradient must have theta's shape, {tuple(theta.shape)} (got {tuple(slope.shape)})."
-        )
+        raise ValueError(f"The gradient must have theta's shape, {tuple(theta.shape)} (got {tuple(slope.shape)}).")
     return value.detach().cpu().reshape(()), slope.clone(memory_format=torch.contiguous_format)

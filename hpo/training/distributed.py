@@ -53,9 +53,7 @@ def shared_backward(
     reached = loss.new_tensor([size, *(p.grad is not None for p in parameters)])
     message = torch.cat([flat_gradient(parameters) * size, loss.detach().reshape(1) * size, reached])
     dist.all_reduce(message)
-    *gradients, loss, total, reached = message.split(
-        [*(p.numel() for p in parameters), 1, 1, len(parameters)]
-    )
+    *gradients, loss, total, reached = message.split([*(p.numel() for p in parameters), 1, 1, len(parameters)])
     for p, gradient, count in zip(parameters, gradients, reached.tolist(), strict=True):
         p.grad = (gradient / total).to(p.dtype).view_as(p) if count else None
     return (loss / total).squeeze(), int(total)

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from hpo.training.devices import free_memory
-from hpo.training.probe import has_hooks, probe, structure
+from hpo.training.probe import PROBED, Probe, has_hooks, probe, structure
 from hpo.training.runs import Job, Run, Trial
 from hpo.training.stack import Stack
 from hpo.training.trainer import Trainer
@@ -130,7 +130,7 @@ def _obstacle(trainer: Trainer) -> str | None:
     if has_hooks(trainer.model):
         return "the model has hooks"
     try:
-        facts = probe(trainer.model, trainer.train.fetch(trainer.train.rows[:8])[0])
+        facts = _probe(trainer)
         if facts.is_random:
             return "the model draws random numbers, as dropout does"
         if facts.has_hidden_state:
@@ -145,9 +145,13 @@ def _obstacle(trainer: Trainer) -> str | None:
     return None
 
 
+def _probe(trainer: Trainer) -> Probe:
+    return probe(trainer.model, trainer.train.fetch(trainer.train.rows[:PROBED])[0])
+
+
 def _member_bytes(trainer: Trainer) -> int:
     """Activations and their gradients, and about ten copies of the weights, in the stack and in the run."""
-    activations = probe(trainer.model, trainer.train.fetch(trainer.train.rows[:8])[0]).activation_bytes
+    activations = _probe(trainer).activation_bytes
     return 3 * activations * trainer.batch_size + 10 * sum(p.nbytes for p in trainer.model.parameters())
 
 

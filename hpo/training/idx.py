@@ -46,9 +46,7 @@ def read_sample(folder: Path, part: str, fraction: float) -> Arrays:
     """The start of one fixed shuffle, so that a smaller sample is always part of a larger one."""
     images, labels = (_read_idx(folder / f"{part}-{kind}-ubyte") for kind in ("images-idx3", "labels-idx1"))
     if images.shape != (len(labels), 28, 28):
-        raise ValueError(
-            f"{folder} has {len(labels)} labels for images of shape {images.shape}, not (n, 28, 28)."
-        )
+        raise ValueError(f"{folder} has {len(labels)} labels for images of shape {images.shape}, not (n, 28, 28).")
     # NumPy promises that this legacy stream never changes, so the bundled half matches in every version.
     rows = np.random.RandomState(0).permutation(len(labels))[: round(fraction * len(labels))]
     return images[rows], labels[rows]
@@ -74,9 +72,7 @@ def _find_folder(dataset: str, root: Path, download: bool) -> Path:
     try:
         getattr(datasets, dataset)(root, download=True)
     except (OSError, RuntimeError) as error:
-        raise ValueError(
-            f"Could not download {dataset}. Put its four IDX files in {raw}.\n{error}"
-        ) from error
+        raise ValueError(f"Could not download {dataset}. Put its four IDX files in {raw}.\n{error}") from error
     return raw
 
 

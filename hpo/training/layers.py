@@ -17,22 +17,30 @@ from hpo.training import losses
 Output = tuple[Tensor, Callable[[Tensor], tuple[Any, ...]]]
 
 LARGE_PRODUCT = 2**22  # multiplications that repay oneDNN's cost per call
-HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+HAS_ONEDNN = torch.backends.mkldnn.is_available() and "AVX" in torch.backends.cpu.get_cpu_capability()
 
 
-def product(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
-    """a @ b + bias. On an AMD processor with AVX-512, oneDNN is over twice as fast as torch.mm's MKL."""
-    if a.numel() * b.shape[1] >= LARGE_PRODUCT and a.dtype == torch.float32 and HAS_ONEDNN:
-        return torch.ops.mkldnn._linear_pointwise(a, b.T, bias, "none", [], "")
+def product_by_torch(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
     return a.mm(b) if bias is None else torch.addmm(bias, a, b)
 
 
-def linear(x: Tensor, weight: Tensor, bias: Tensor | None, is_first: bool) -> Output:
+def product_by_onednn(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
+    """a @ b + bias. Beside torch.mm's MKL, oneDNN is over twice as fast on AMD's AVX-512 processors."""
+    if HAS_ONEDNN and a.dtype == torch.float32:
+        return torch.ops.mkldnn._linear_pointwise.default(a, b.t(), bias, "none", [], "")
+    return product_by_torch(a, b, bias)
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None, is_first: bool, is_paced: bool) -> Output:
+    # MKL rounds differently on different numbers of threads, so it cannot serve where that number varies.
+    is_large = x.shape[0] * weight.numel() >= LARGE_PRODUCT
+    product = product_by_onednn if is_large or is_paced else product_by_torch
+
     def back(grad: Tensor) -> tuple:
         for_x = None if is_first else product(grad, weight)
-        return for_x, product(grad.T, x), None if bias is None else grad.sum(0)
+        return for_x, product(grad.t(), x), None if bias is None else grad.sum(0)
 
-    return product(x, weight.T, bias), back
+    return product(x, weight.t(), bias), back
 
 
 def relu(x: Tensor) -> Output:
@@ -61,9 +69,9 @@ def cross_entropy(outputs: Tensor, targets: Tensor, count: int) -> tuple[Tensor,
 
 
 def squared_error(outputs: Tensor, targets: Tensor, count: int, factor: float) -> tuple[Tensor, Tensor]:
-    errors = outputs - targets.view_as(outputs)
-    grad = errors * (2 * factor / (count * outputs.shape[1]))
-    return grad.view(-1).dot(errors.view(-1)) / 2, grad
+    errors = outputs.view(-1) - targets.reshape(-1)
+    scale = factor / (count * outputs.shape[1])
+    return errors.dot(errors).mul_(scale), errors.mul_(2 * scale).view_as(outputs)
 
 
 LOSSES: dict[losses.Loss, Callable[[Tensor, Tensor, int], tuple[Tensor, Tensor]]] = {

@@ -52,9 +52,7 @@ def fit_linear(
         coefficients = coefficients / scaling["deviation"][:, None]
         intercept = intercept - scaling["mean"] @ coefficients
     coefficients, intercept = coefficients.reshape(-1, *y.shape[1:]), intercept.reshape(y.shape[1:])
-    return LinearFit(
-        **vars(result), coefficients=coefficients.cpu(), intercept=intercept.cpu(), features=features
-    )
+    return LinearFit(**vars(result), coefficients=coefficients.cpu(), intercept=intercept.cpu(), features=features)
 
 
 @trains
@@ -106,9 +104,7 @@ def _design(x: Any, features: Features | None) -> Tensor:
 def _regression(data: Any, features: Features | None, name: str = "data") -> tuple[Tensor, Tensor]:
     examples = Examples.of(data, name)
     is_whole = isinstance(data, tuple | list)
-    x, y = (
-        examples.source if is_whole and isinstance(examples.source, tuple) else examples.fetch(examples.rows)
-    )
+    x, y = examples.source if is_whole and isinstance(examples.source, tuple) else examples.fetch(examples.rows)
     if y.ndim > 2:
         raise ValueError(f"The targets must have shape (rows,) or (rows, outputs) (got {tuple(y.shape)}).")
     return _design(x, features), as_floats(y, "the targets")
@@ -126,8 +122,6 @@ def _table(name: str) -> Splits:
         try:
             table = np.loadtxt(Path(name).expanduser(), delimiter=",", skiprows=1, ndmin=2)
         except (OSError, ValueError) as error:
-            raise ValueError(
-                f"data must be 'diabetes' or a CSV file of numbers with a header: {error}"
-            ) from error
+            raise ValueError(f"data must be 'diabetes' or a CSV file of numbers with a header: {error}") from error
         data = table[:, :-1], table[:, -1]
     return Splits.of(data, 0.2, device="cpu").normalized()

@@ -65,6 +65,4 @@ class Loop:
 
 def flat_gradient(parameters: Iterable[Tensor]) -> Tensor:
     """All the gradients as one vector, with zeros for a parameter that got none."""
-    return torch.cat(
-        [(torch.zeros_like(p) if p.grad is None else p.grad.to_dense()).flatten() for p in parameters]
-    )
+    return torch.cat([(torch.zeros_like(p) if p.grad is None else p.grad.to_dense()).flatten() for p in parameters])

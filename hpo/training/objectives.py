@@ -54,9 +54,7 @@ def trains(plan: Callable[..., Job]) -> Objective:
 
     fusion = Fusion(plan)
     parameters = inspect.signature(plan).parameters
-    signature = inspect.Signature(
-        [*parameters.values(), Parameter("trial", Parameter.KEYWORD_ONLY, default=None)]
-    )
+    signature = inspect.Signature([*parameters.values(), Parameter("trial", Parameter.KEYWORD_ONLY, default=None)])
     vars(objective).update(__signature__=signature, fusion=fusion, check=check, load=load, test=test)
     return cast(Objective, objective)
 
@@ -102,9 +100,7 @@ def make_objective(
             require_one_of("An argument", name, defaults)
         given = {name: value for name, value in (fixed | arguments).items() if name in own_defaults}
         settings = {name: arguments.get(name, defaults[name]) for name in training}
-        return Job(
-            functools.partial(factory, **given), splits_on(settings.pop("device")), settings, loss, metric
-        )
+        return Job(functools.partial(factory, **given), splits_on(settings.pop("device")), settings, loss, metric)
 
     parameters = [Parameter(name, Parameter.KEYWORD_ONLY, default=value) for name, value in defaults.items()]
     vars(plan)["__signature__"] = inspect.Signature(parameters)

@@ -5,6 +5,7 @@ which takes longer than several epochs of a small network, and its `step` costs 
 """
 
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -19,20 +20,16 @@ BETA2, EPSILON = 0.999, 1e-8  # Adam's defaults
 class Optimizer:
     def __init__(self, parameters: Iterable[Tensor], settings: Settings, total_steps: int) -> None:
         self.parameters = [p for p in parameters if p.requires_grad]
+        self.weights = [p.detach() for p in self.parameters]  # the same memory, out of autograd's sight
         self.settings, self.total_steps = settings, total_steps
         self.steps = 0
         self.schedule = settings.schedule if callable(settings.schedule) else SCHEDULES[settings.schedule]
-        is_adam = settings.optimizer != "sgd"
-        self.velocities = [torch.zeros_like(p) for p in self.parameters]
-        self.squares = [torch.zeros_like(p) for p in self.parameters if is_adam]
         # The fused kernels make one pass over raw memory, so they need a plain layout.
-        self.fused = all(
-            p.is_contiguous() and p.dtype in (torch.float32, torch.float64) for p in self.parameters
-        )
-        self.counts = [
-            torch.zeros((), dtype=torch.float32, device=p.device if self.fused else "cpu")
-            for p in self.squares
-        ]
+        self.fused = all(w.is_contiguous() and w.dtype in (torch.float32, torch.float64) for w in self.weights)
+        self.velocities = [torch.zeros_like(w) for w in self.weights]
+        self.squares = [torch.zeros_like(w) for w in self.weights if settings.optimizer != "sgd"]
+        place = self.weights[0].device if self.fused else "cpu"
+        self.counts = [torch.zeros((), dtype=torch.float32, device=place) for _ in self.squares]
 
     def rate(self, step: int) -> float:
         return float(self.settings.lr * self.schedule(step / self.total_steps))
@@ -41,27 +38,28 @@ class Optimizer:
         for p in self.parameters:
             p.grad = None
 
-    @torch.no_grad()
     def step(self) -> None:
-        # As in torch.optim, a parameter that got no gradient is left alone.
-        grads = {i: p.grad.to_dense() for i, p in enumerate(self.parameters) if p.grad is not None}
+        grads: list[Any] = [p.grad for p in self.parameters]
+        state = [self.weights, self.velocities, self.squares, self.counts]
+        if any(grad is None or grad.is_sparse for grad in grads):
+            # As in torch.optim, a parameter that got no gradient is left alone.
+            state = [[t for t, grad in zip(kind, grads, strict=False) if grad is not None] for kind in state]
+            grads = [grad.to_dense() for grad in grads if grad is not None]
+        self._update(grads, *state)
+        self.steps += 1
 
-        def used(tensors: list[Tensor]) -> list:
-            return [tensors[i] for i in grads]
-
+    def _update(self, grads: list, weights: list, velocities: list, squares: list, counts: list) -> None:
         settings, lr = self.settings, self.rate(self.steps)
         if settings.optimizer == "sgd":
             sgd(
-                used(self.parameters), list(grads.values()), used(self.velocities),
+                weights, grads, velocities,
                 lr=lr, momentum=settings.beta, weight_decay=settings.weight_decay,
                 dampening=0, nesterov=False, maximize=False, fused=self.fused,
             )  # fmt: skip
         else:
             adam(
-                used(self.parameters), list(grads.values()), used(self.velocities), used(self.squares),
-                [], used(self.counts),
+                weights, grads, velocities, squares, [], counts,
                 lr=lr, beta1=settings.beta, beta2=BETA2, eps=EPSILON, weight_decay=settings.weight_decay,
                 decoupled_weight_decay=settings.optimizer == "adamw",
                 amsgrad=False, maximize=False, fused=self.fused,
             )  # fmt: skip
-        self.steps += 1

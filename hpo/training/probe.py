@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from hpo.training.devices import RandomStream
 
+PROBED = 8  # examples
 BOOKKEEPING = set(vars(nn.Module()))
 
 
@@ -39,7 +40,7 @@ def probe(model: nn.Module, x: Tensor) -> Probe:
             outputs = twin(x.clone())
         outputs.sum().backward()
         half = twin(x[: len(x) // 2].clone())
-    same_alone = torch.allclose(half, outputs[: len(half)], rtol=1e-4, atol=1e-5 * outputs.abs().max().item())
+    same_alone = are_close(half, outputs[: len(half)])
     return Probe(
         activation_bytes=sum(saved.values()) // len(x),
         is_random=not all(map(torch.equal, start, stream.states)),
@@ -47,6 +48,14 @@ def probe(model: nn.Module, x: Tensor) -> Probe:
         has_unused_parameters=any(p.requires_grad and p.grad is None for p in twin.parameters()),
         mixes_examples=not (same_alone and all(map(torch.equal, buffers, twin.buffers()))),
     )
+
+
+def are_close(a: Tensor, b: Tensor) -> bool:
+    return torch.allclose(a, b, rtol=1e-4, atol=1e-5 * b.abs().max().item())
+
+
+def has_batch_norm(model: nn.Module) -> bool:
+    return any(isinstance(layer, nn.modules.batchnorm._BatchNorm) for layer in model.modules())
 
 
 def has_hooks(model: nn.Module) -> bool:

@@ -43,9 +43,7 @@ class Stack:
             for k, member in enumerate(members):
                 torch._foreach_copy_(*zip(*self._pairs(k, member), strict=True))
         # Everything that the epoch needs goes to the device now, so no step waits for the host.
-        batches = (
-            torch.stack([member.order() for member in members]).to(self.device).split(self.batch_size, 1)
-        )
+        batches = torch.stack([member.order() for member in members]).to(self.device).split(self.batch_size, 1)
         knobs = torch.stack([_knobs(member) for member in members], dim=2).to(self.theta)[..., None]
         self.total.zero_()
         with matmul_precision(self.settings.precision):
@@ -74,9 +72,7 @@ class Stack:
 
     def _named(self, flat: Tensor) -> dict[str, Tensor]:
         parts = flat.split([shape.numel() for shape in self.shapes.values()])
-        return {
-            name: part.view(shape) for (name, shape), part in zip(self.shapes.items(), parts, strict=True)
-        }
+        return {name: part.view(shape) for (name, shape), part in zip(self.shapes.items(), parts, strict=True)}
 
     def _member_loss(self, theta: Tensor, others: dict[str, Tensor], x: Tensor, y: Tensor) -> Tensor:
         return self.loss(functional_call(self.model, (self._named(theta), others), (x,)), y)

@@ -67,9 +67,7 @@ class Stop:
     def __post_init__(self) -> None:
         for name, value in asdict(self).items():
             counts = name in ("updates", "gap", "patience")
-            if value is not None and not (
-                isinstance(value, Integral if counts else Real) and float(value) > 0
-            ):
+            if value is not None and not (isinstance(value, Integral if counts else Real) and float(value) > 0):
                 kind = "a whole number" if counts else "a number"
                 raise ValueError(f"stop.{name} must be {kind} above 0 (got {value!r}).")
 

@@ -3,8 +3,8 @@
 import copy
 import math
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -14,14 +14,17 @@ import torch
 from torch import Tensor, nn
 
 from hpo.training import distributed
+from hpo.training.chain import Chain
 from hpo.training.data import Batch, Examples, Splits, Standardize
 from hpo.training.devices import RandomStream, matmul_precision
 from hpo.training.fastpath import fastest
 from hpo.training.gradcheck import GradientCheck, check_backward
 from hpo.training.loop import Loop
 from hpo.training.losses import Loss, check_targets, find_loss
+from hpo.training.probe import has_batch_norm
 from hpo.training.settings import Settings
 from hpo.training.stopping import MESSAGES
+from hpo.training.threads import Pacer, is_tiny, one_thread
 
 LATER_CHECKS = 3  # gradient checks at random steps after the first
 
@@ -41,9 +44,7 @@ class Trainer:
         self.loss = find_loss(loss, self.train)
         self.batch_size = int(min(settings.batch_size or math.inf, len(self.train)))
         self.steps_per_epoch = math.ceil(len(self.train) / self.batch_size)
-        self.random = RandomStream(
-            settings.seed + (distributed.rank() if settings.distributed else 0), self.device
-        )
+        self.random = RandomStream(settings.seed + (distributed.rank() if settings.distributed else 0), self.device)
         self._check_shapes()
         self._check_last_batch()
         if settings.distributed:
@@ -53,6 +54,9 @@ class Trainer:
         self.validates = True  # whether each epoch records a validation loss
         self.checks: dict[int, GradientCheck] = {}
         self._best_weights: dict[str, Tensor] = {}
+        self._pacer = Pacer()
+        inputs = self.train.fetch(self.train.rows[:1])[0]
+        self._is_tiny = inputs.is_cpu and is_tiny(model, inputs.numel() * self.batch_size)
 
     def order(self) -> Tensor:
         """The rows of the coming epoch, which depend only on the seed and the epoch's number."""
@@ -69,8 +73,8 @@ class Trainer:
         if self.settings.distributed:
             backward = partial(distributed.shared_backward, backward, self.loop.optimizer.parameters)
             batches = distributed.shares(self.train, self.batch_size, rows)
-        with self._running(training=True):
-            loss = self.loop.sweep(batches, backward)
+        with self._running(training=True), self._threads_for(batches) as paced:
+            loss = self.loop.sweep(paced, backward)
         if self.settings.distributed:
             distributed.copy_from_first(self.model)
         return loss
@@ -85,19 +89,16 @@ class Trainer:
             if self.loop.reason and self._best_weights:
                 self.model.load_state_dict(self._best_weights)
 
-    def predictions(self, examples: Examples) -> Iterator[Batch]:
-        """Outputs and targets, in batches so that memory stays small."""
-        for x, y in examples.batches(min(max(self.batch_size, 256), 1024)):
-            yield self.engine.forward(x), y
-
     @torch.no_grad()
     def evaluate(self, examples: Examples, metric: Loss, whole: bool = False) -> float:
         """The mean of `metric` over the batches, or with `whole` its value on all the outputs at once."""
-        with self._running(training=False):
+        batches = examples.batches(min(max(self.batch_size, 256), 1024))
+        with self._running(training=False), self._threads_for(batches) as paced:
+            predictions = ((self.engine.forward(x), y) for x, y in paced)
             if whole:
-                outputs, targets = zip(*self.predictions(examples), strict=True)
+                outputs, targets = zip(*predictions, strict=True)
                 return float(metric(torch.cat(outputs), torch.cat(targets)))
-            total = sum(metric(outputs, y).double() * len(y) for outputs, y in self.predictions(examples))
+            total = sum(metric(outputs, y).double() * len(y) for outputs, y in predictions)
         return float(total) / len(examples)
 
     @contextmanager
@@ -106,6 +107,15 @@ class Trainer:
         own_precision = torch.autocast(self.device.type, enabled=False)  # whatever mode the caller is in
         with self.random.active(), own_precision, matmul_precision(self.settings.precision):
             yield
+
+    @contextmanager
+    def _threads_for(self, batches: Iterable[Batch]) -> Iterator[Iterable[Batch]]:
+        if isinstance(self.engine, Chain) and self.engine.is_paced and not self.settings.distributed:
+            with self._pacer.pacing(batches) as paced:
+                yield paced
+        else:
+            with one_thread() if self._is_tiny else nullcontext():
+                yield batches
 
     @torch.no_grad()
     def _check_shapes(self) -> None:
@@ -118,14 +128,12 @@ class Trainer:
                     raise
                 except RuntimeError as error:
                     shape = tuple(x.shape[1:])
-                    raise ValueError(
-                        f"The model fails on {x.dtype} inputs of shape {shape}: {error}"
-                    ) from error
+                    raise ValueError(f"The model fails on {x.dtype} inputs of shape {shape}: {error}") from error
                 check_targets(self.loss, outputs, y, part)
 
     @torch.no_grad()
     def _check_last_batch(self) -> None:
-        if (len(self.train) - 1) % self.batch_size == 0:
+        if (len(self.train) - 1) % self.batch_size == 0 and has_batch_norm(self.model):
             try:
                 with RandomStream(0, self.device).active():
                     copy.deepcopy(self.model).train()(self.train.fetch(self.train.rows[:1])[0])
@@ -200,9 +208,7 @@ def fit(
         warnings.warn(MESSAGES[loop.reason], RuntimeWarning, stacklevel=2)
     trained = for_raw_inputs(model, trainer.train.standardize)
     history = loop.history
-    return Fit(
-        trained, history.losses, history.validation_losses, loop.optimizer.steps, loop.reason, trainer.checks
-    )
+    return Fit(trained, history.losses, history.validation_losses, loop.optimizer.steps, loop.reason, trainer.checks)
 
 
 def for_raw_inputs(model: nn.Module, standardize: Standardize | None) -> nn.Module:

@@ -1,17 +1,16 @@
 import copy
+from types import SimpleNamespace
 
 import pytest
 import torch
 from torch import nn
 
-from hpo.training import chain, fastpath, idx, losses, mnist
+from hpo.training import chain, fastpath, idx, layers, losses, mnist, threads
 from hpo.training.data import Examples
 
 
 def cnn(conv, *middle, outputs=3):
-    return nn.Sequential(
-        conv, *(middle or [nn.ReLU(), nn.MaxPool2d(2)]), nn.Flatten(), nn.LazyLinear(outputs)
-    )
+    return nn.Sequential(conv, *(middle or [nn.ReLU(), nn.MaxPool2d(2)]), nn.Flatten(), nn.LazyLinear(outputs))
 
 
 def hooked():
@@ -67,9 +66,7 @@ def test_the_mnist_fast_path_gives_the_plain_networks_loss_and_gradients(count):
         (lambda: cnn(nn.Conv2d(3, 1, 1, padding="same", bias=False), nn.MaxPool2d(4), nn.ReLU()), "chain"),
         (lambda: cnn(nn.Conv2d(3, 5, 2), nn.ReLU(), nn.MaxPool2d(3), nn.Dropout(0.3), nn.Tanh()), "chain"),
         (
-            lambda: nn.Sequential(
-                nn.Dropout(0.2), nn.Flatten(), nn.LazyLinear(4), nn.ReLU(), nn.Linear(4, 3)
-            ),
+            lambda: nn.Sequential(nn.Dropout(0.2), nn.Flatten(), nn.LazyLinear(4), nn.ReLU(), nn.Linear(4, 3)),
             "chain",
         ),
         (lambda: cnn(nn.Conv2d(3, 4, 3, stride=2)), "pieces"),
@@ -112,3 +109,29 @@ def test_a_loss_that_weighs_classes_is_not_split(monkeypatch):
     loss = nn.CrossEntropyLoss(weight=torch.tensor([1.0, 5, 25]))
     engine = fastpath.fastest(model, losses.find_loss(loss, examples), examples, len(x), "float32")
     assert_equal_to_plain(engine, model, loss, x, y)
+
+
+@pytest.mark.skipif(not layers.HAS_ONEDNN, reason="steps are paced only where oneDNN multiplies")
+def test_held_up_threads_are_rested_and_tried_again_with_no_effect_on_the_run(monkeypatch):
+    clock, used, backward = SimpleNamespace(now=0.0, crowded=False), [], chain.Chain.backward
+
+    def timed(engine, batch):
+        used.append(torch.get_num_threads())
+        clock.now += 1 if used[-1] == 1 else 5 if clock.crowded else 0.6
+        return backward(engine, batch)
+
+    def weights():
+        run = mnist.objective.fusion.start(None, lr=0.05, fraction=0.02, batch_size=32, device="cpu")
+        run.trainer.epoch()
+        return run.trainer.model.state_dict()
+
+    monkeypatch.setattr(chain.Chain, "backward", timed)
+    monkeypatch.setattr(threads, "time", SimpleNamespace(perf_counter=lambda: clock.now))
+    monkeypatch.setattr(threads.Pacer, "rest_until", 0)
+    monkeypatch.setattr(threads.Pacer, "strikes", 0)
+    torch.set_num_threads(2)
+    free, clock.crowded = weights(), True
+    torch.testing.assert_close(weights(), free, rtol=0, atol=0)
+    assert used[:30] == [1] * 2 + [2] * 28
+    assert used[30:] == [1, 1, 2, 2] + [1] * 20 + [2] + [1] * 5
+    assert torch.get_num_threads() == 2

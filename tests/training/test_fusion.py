@@ -53,9 +53,7 @@ class Quirky(nn.Module):
 def stacked(monkeypatch):
     """The members whose epochs came from a stack."""
     members, store = [], fusion.Stack.store
-    monkeypatch.setattr(
-        fusion.Stack, "store", lambda self, k, member: (members.append(member), store(self, k, member))
-    )
+    monkeypatch.setattr(fusion.Stack, "store", lambda self, k, member: (members.append(member), store(self, k, member)))
     return members
 
 
@@ -87,9 +85,7 @@ def test_members_train_as_they_do_alone_through_regrouping(factory, optimizer, m
 
 def test_a_member_that_diverges_harms_neither_its_group_nor_the_next(make_trial, stacked):
     objective = make_objective(normalised_cnn, (X, Y), batch_size=16, device="cpu")
-    curves = assert_as_alone(
-        objective, [*MEMBERS, {"lr": 1e200}], [[0, 3, 1], [0, 2, 1], [0, 2, 1], [2]], make_trial
-    )
+    curves = assert_as_alone(objective, [*MEMBERS, {"lr": 1e200}], [[0, 3, 1], [0, 2, 1], [0, 2, 1], [2]], make_trial)
     assert math.isnan(curves[3][0]) and len(stacked) == 8
 
 

@@ -95,27 +95,21 @@ def test_a_gradient_wrongly_zero_or_wrongly_not_is_caught():
 
 @pytest.mark.parametrize("slope", [3, 2])
 def test_a_custom_function_gets_the_verdict_that_torch_gives(slope):
-    passes = torch.autograd.gradcheck(
-        cube(slope).apply, THETA.clone().requires_grad_(), raise_exception=False
-    )
+    passes = torch.autograd.gradcheck(cube(slope).apply, THETA.clone().requires_grad_(), raise_exception=False)
     assert passes == (slope == 3)
     assert check_module(cube(slope), THETA).verdict == ("good" if passes else "wrong")
 
 
 def test_a_module_is_sampled_and_only_what_lies_before_the_bug_is_blamed():
     check = check_module(Cubed(slope=2), X, samples=3)
-    blamed = {
-        name.split("[")[0] for name, error in zip(check.names, check.errors, strict=True) if error > 1e-7
-    }
+    blamed = {name.split("[")[0] for name, error in zip(check.names, check.errors, strict=True) if error > 1e-7}
     assert blamed == {"first.weight", "first.bias", "input0"}
     assert len(check.errors) == 13
 
 
 def test_training_is_checked_first_and_later_with_no_alarm_at_kinks():
     torch.manual_seed(0)
-    model = nn.Sequential(
-        nn.Linear(4, 8), nn.ReLU(inplace=True), nn.Dropout(0.2), nn.BatchNorm1d(8), nn.Linear(8, 1)
-    )
+    model = nn.Sequential(nn.Linear(4, 8), nn.ReLU(inplace=True), nn.Dropout(0.2), nn.BatchNorm1d(8), nn.Linear(8, 1))
     nn.init.zeros_(model[0].bias)
     x = X * (torch.arange(50) % 2)[:, None]  # half of the examples lie exactly on every kink
     result = fit(model, (x, Y), lr=0.01, batch_size=10, epochs=10, check_gradient=True)

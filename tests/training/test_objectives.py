@@ -77,9 +77,7 @@ def test_a_run_that_stops_early_ends_on_its_best_score():
 
 def test_a_custom_metric_sees_the_whole_validation_split():
     many = np.tile(X, (10, 1)), np.tile(LABELS, 10)
-    objective = make_objective(
-        mlp, (X, LABELS), validation=many, metric=lambda outputs, targets: len(outputs)
-    )
+    objective = make_objective(mlp, (X, LABELS), validation=many, metric=lambda outputs, targets: len(outputs))
     assert list(objective(lr=0.1, epochs=1)) == [2000]
 
 

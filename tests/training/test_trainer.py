@@ -102,9 +102,7 @@ def test_each_epoch_sees_every_example_once_with_its_target_in_a_new_order():
 
 def test_normalisation_is_fitted_on_the_training_split_and_stays_with_the_model():
     x = np.c_[X[:, :5] * 3 + 1e9, np.full(100, 0.1)]
-    result = fit(
-        mlp(), (x, LABELS), validation=(x + 5, LABELS), normalize=True, lr=0.1, epochs=2, device="cpu"
-    )
+    result = fit(mlp(), (x, LABELS), validation=(x + 5, LABELS), normalize=True, lr=0.1, epochs=2, device="cpu")
     np.testing.assert_allclose(result.model[0].mean, x.mean(0), rtol=1e-14)
     np.testing.assert_allclose(result.model[0].deviation, [*x.std(0)[:5], 1], rtol=1e-6)
     by_hand = F.cross_entropy(result.model(torch.tensor(x + 5)), torch.tensor(LABELS)).item()
