@@ -59,6 +59,7 @@ def _draw(study: Study) -> None:
     assert study.path
     study.plot_posterior().savefig(study.path / "posterior.png")
     print(f"{'Plot':<12}{study.path / 'posterior.png'}")
+    print(f"{'Report':<12}{study.write_report()}")
 
 
 @app.command()
@@ -78,6 +79,16 @@ def show(folder: Folder, top: Annotated[int, typer.Option(min=0, help="How many 
     """Print a study's state, also while it runs."""
     with _exit_statuses():
         terminal.show(load(folder), top)
+
+
+@app.command()
+def report(
+    folder: Folder,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="By default, report.html in FOLDER.")] = None,
+) -> None:
+    """Write a study's HTML report, also while it runs."""
+    with _exit_statuses():
+        print(load(folder).write_report(output))
 
 
 @app.command()

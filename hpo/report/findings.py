@@ -36,20 +36,16 @@ class Findings:
         self.failed, self.finished = (self.rows["state"] == state for state in ("failed", "finished"))
         self.scores = np.where(self.failed, np.nan, np.array([trial.score for trial in self.trials], float))
         self.scale = ScoreScale(self.goal.metric, self.scores, self.goal.sign)
+        finalists = self.table.finalists()
+        self.ranked: list[int] = self.table.order(finalists[finalists < len(self.trials)], -1).tolist()
+        # The recommended trial or, looking back, the best that had finished.
+        self.winner = self.best.number if self.best else next(iter(self.ranked), None)
 
     def _recommended(self) -> Best | None:
         try:
             return self.study.best
         except NoResult:
             return None
-
-    @cached_property
-    def winner(self) -> int | None:
-        """The number of the recommended trial or, looking back, of the best that had finished."""
-        if self.best:
-            return self.best.number
-        finalists = self.table.finalists()
-        return next(iter(self.table.order(finalists[finalists < len(self.trials)], -1)), None)
 
     def axes(self, names: Any = None) -> list[str]:
         """The parameters that the caller names, checked. By default, all that vary."""

@@ -99,14 +99,14 @@ class ScoreScale:
     def label(self) -> str:
         return text(self.name, 24) + " (stretched scale)" * self.stretched
 
-    def apply(self, ax: Axes, side: Side = "y") -> None:
+    def apply(self, ax: Axes, side: Side = "y", prefix: str = "") -> None:
         axis = getattr(ax, f"{side}axis")
         if self.stretched:
             getattr(ax, f"set_{side}scale")("function", functions=(self.forward, self.inverse))
         if self.stretched or self.empty:
             axis.set_ticks([] if self.empty else self.ticks())
             axis.set_major_formatter(FuncFormatter(number))
-        axis.set_label_text(self.label)
+        axis.set_label_text(prefix + self.label)
         ax.set(**{f"{side}lim": self.inverse(self.ends)})
 
 

@@ -106,3 +106,10 @@ def dots(ax: Axes, x: np.ndarray, y: np.ndarray, crowd: int = 0, **look: Any) ->
         many = max(crowd, len(x)) > CROWD
         usual: dict[str, Any] = {"marker": "o", "ls": "", "ms": 5.5, "zorder": 3, "rasterized": many}
         ax.plot(x[placed], y[placed], **usual | look | ({"ms": 2.5, "mew": 0.5, "alpha": 0.6} if many else {}))
+
+
+def outcomes(ax: Axes, x: np.ndarray, y: np.ndarray, finished: np.ndarray, best: int | None = None) -> None:
+    dots(ax, x[~finished], y[~finished], len(x), color=GREY, mfc="white", label="cut short")
+    dots(ax, x[finished], y[finished], len(x), color=BLUE, label="finished")
+    if best is not None:
+        dots(ax, x[[best]], y[[best]], **BEST)

@@ -1,0 +1,134 @@
+"""The five things that people ask after a search, answered in plain sentences."""
+
+import numpy as np
+
+from hpo.report.findings import Findings
+from hpo.report.terminal import listing, short
+from hpo.search.baselines import untried
+from hpo.trial import Best
+
+NEGLIGIBLE = 0.02  # a share of the importance
+EDGE = 0.02  # of a range
+FEW = 3  # trials for each parameter: with fewer, the model says more about its priors than about the problem
+
+
+def answers(found: Findings) -> dict[str, str]:
+    best, waiting = found.best, "That can't be said until a trial has finished."
+    sentences = {
+        "What is best?": _best(found, best) if best else _nothing(found),
+        "How sure is that?": _certainty(found, best) if best else [waiting],
+        "Which settings mattered?": _importance(found),
+        "Were my bounds right?": _bounds(found, best) if best else [waiting],
+        "Should I go on?": _outlook(found, best) if best else _next_step(found),
+    }
+    return {question: " ".join(filter(None, answer)) for question, answer in sentences.items()}
+
+
+def _best(found: Findings, best: Best) -> list[str]:
+    scores = listing({name: best.metrics[name] for name in found.goal.needed})
+    said = [f"Trial {best.number}, with {listing(best.params)}. It reached {scores}."]
+    if best.test_score is not None:
+        said.append(f"On the test data it scored {short(best.test_score)}.")
+    if len(found.goal.signs) > 1:
+        front = count(len(found.study.pareto_front), "trial")
+        said.append(f"It leads on {short(found.goal.metric)}; the Pareto front holds {front}.")
+    elif (top := found.trials[found.ranked[0]]).score != best.score:
+        said.append(f"Trial {top.number} scored {short(top.score)}, but is less likely to do so again.")
+    return said
+
+
+def _nothing(found: Findings) -> list[str]:
+    if not found.trials:
+        return ["Nothing yet: no trial has run."]
+    if found.failed.all():
+        return ["Nothing: every trial failed."]
+    return ["Nothing yet: no trial has finished" + " within the limits" * bool(found.goal.limits) + "."]
+
+
+def _certainty(found: Findings, best: Best) -> list[str]:
+    said = ["It is the best score seen, so it may owe something to luck."]
+    if best.interval:
+        low, high = map(short, best.interval)
+        said = [f"With luck taken out, expect {short(best.prediction)}, with a 90% interval from {low} to {high}."]
+        close = found.finished & (found.goal.sign * found.scores >= min(found.goal.sign * b for b in best.interval))
+        if rivals := int(close.sum() - close[best.number]):
+            said.append(f"{count(rivals, 'other finished trial')} came within that interval or above it.")
+    if best.repeats:
+        lost = sum(repeat.diverged for repeat in best.repeats)
+        said.append(f"In {count(len(best.repeats), 'short repeat')} on other seeds, {lost or 'none'} diverged.")
+    if best.interval and (check := found.check) and len(check.observed) >= 5:
+        hits = int(((check.low <= check.observed) & (check.observed <= check.high)).sum())
+        said.append(f"Left out one at a time, {hits} of {len(check.observed)} scores fell in their 90% intervals.")
+    return said + [advice for advice in best.advice if "bound" not in advice]
+
+
+def _importance(found: Findings) -> list[str]:
+    if len(found.space.axes) == 1 and not found.scale.empty:
+        low, high = short(np.nanmin(found.scores).item()), short(np.nanmax(found.scores).item())
+        return [f"Only {short(found.space.axes[0])} was tuned. Scores ran from {low} to {high}."]
+    if not (shares := found.importance):
+        return ["That can't be said until scores differ."]
+    leading = [f"{short(name)} ({share:.0%})" for name, share in list(shares.items())[:4] if share >= NEGLIGIBLE]
+    idle = [short(name) for name, share in shares.items() if share < NEGLIGIBLE]
+    return [
+        f"By their share of the effect on the score: {_series(leading)}." if leading else "None stands out.",
+        f"{_series(idle)} made almost no difference." * bool(idle and leading),
+        "With so few trials, this is a rough guess." * _few(found),
+    ]
+
+
+def _bounds(found: Findings, best: Best) -> list[str]:
+    if advice := [sentence for sentence in best.advice if "bound" in sentence]:
+        return ["Perhaps not.", *advice]
+    ranges = [name for name in found.space.axes if not found.space[name].unordered and found.space[name].size > 2]
+    if not ranges:
+        return ["There are no ranges to widen: every parameter is a choice."]
+    edges = _series([short(name) for name in ranges if name in best.params and _at_edge(found, name, best)])
+    if not edges:
+        return ["They seem so: the best values lie inside their ranges."]
+    if best.interval:
+        return [f"Probably. The best trial has {edges} at a bound, but the model sees no climb towards it."]
+    return [f"Perhaps not: the best trial has {edges} at a bound. Widen it if you can."]
+
+
+def _at_edge(found: Findings, name: str, best: Best) -> bool:
+    parameter, value = found.space[name], best.params[name]
+    return value in (parameter.decode(0), parameter.decode(1)) or abs((parameter.encode(value) or 0) - 0.5) > 0.5 - EDGE
+
+
+def _outlook(found: Findings, best: Best) -> list[str]:
+    total, later = len(found.trials), len(found.trials) - 1 - best.number
+    if not any(untried(found.table, params) for params in found.space.grid(total + 2)):
+        return ["No: every configuration has been tried."]
+    history = f"The best came {count(later, 'trial')} before the last." if later else "The best is the latest trial."
+    if _few(found):
+        return [f"Yes: {count(total, 'trial')} can say little about {count(len(found.space.axes), 'parameter')}."]
+    if best.gain is None or not best.interval:
+        return ["Probably not." if later >= total / 2 else "Probably.", history]
+    # A gain that is smaller than the doubt about the best itself could not even be confirmed.
+    worthwhile = best.gain > (best.interval[1] - best.interval[0]) / 2
+    return [
+        "Yes, if that much matters to you:" if worthwhile else "Probably not:",
+        f"more trials are expected to gain about {best.gain:.2g},",
+        f"which is {'more' if worthwhile else 'less'} than the doubt about the best score.",
+        history,
+    ]
+
+
+def _next_step(found: Findings) -> list[str]:
+    if found.trials and found.failed.all():
+        return ["Not as it is. Fix the cause of the failures below, then run it again."]
+    return ["Yes: there is no result yet."]
+
+
+def _few(found: Findings) -> bool:
+    return len(found.trials) < FEW * len(found.space.axes) + 2
+
+
+def _series(words: list[str], limit: int = 6) -> str:
+    words = words if len(words) <= limit else [*words[: limit - 1], f"{len(words) - limit + 1} others"]
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

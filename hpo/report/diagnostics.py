@@ -1,0 +1,91 @@
+"""Plots that weigh the result: what mattered, how far to trust the model, and what trades against what."""
+
+import itertools
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from hpo.report import style
+from hpo.report.findings import Findings
+from hpo.report.landscape import NO_MODEL
+from hpo.report.scales import ScoreScale, Side
+
+MAX_BARS = 20
+
+
+def importance(found: Findings, ax: style.Where = None) -> Figure:
+    (panel,) = style.panels(ax)
+    if found.importance:
+        _bars(found.importance, panel)
+    else:
+        style.blank(panel, "Importance", NO_MODEL)
+    return style.figure_of([panel])
+
+
+def _bars(shares: dict[str, float], ax: Axes) -> None:
+    """Names go beside the bars' ends, where there is room for long ones."""
+    shown = list(shares.items())[:MAX_BARS]
+    bars = ax.barh(range(len(shown)), [100 * share for _, share in shown], 0.7, color=style.BLUE)
+    labels = [f"{style.text(name, 22)}  {share:.0%}" for name, share in shown]
+    ax.bar_label(bars, labels, padding=4, fontsize=9 if len(shown) > 12 else 10)
+    ax.set(xlabel="share of the effect on the score (%)", yticks=[], xlim=(0, 170 * shown[0][1]))
+    ax.set_ylim(max(len(shown), 4) - 0.4, -0.6)
+    ax.set_xticks([tick for tick in ax.get_xticks() if tick <= min(100, ax.get_xlim()[1])])
+    style.heading(ax, "Importance" + f", the first {MAX_BARS} of {len(shares)}" * (len(shares) > MAX_BARS))
+
+
+def cross_validation(found: Findings, ax: style.Where = None) -> Figure:
+    (panel,) = style.panels(ax)
+    title, scale = "Each score, predicted without it", found.scale
+    if not (check := found.check):
+        style.blank(panel, title, NO_MODEL)
+        return style.figure_of([panel])
+    x, y, low, high = map(scale.clip, check[:4])
+    panel.plot(*[scale.inverse(scale.ends)] * 2, color=style.INK, lw=0.8, ls="--", label="perfect")
+    panel.vlines(x, low, high, color=style.SKY, lw=1, label="90% interval", rasterized=len(x) > style.CROWD)
+    style.outcomes(panel, x, y, check.finished)
+    scale.apply(panel, "x", "observed ")
+    scale.apply(panel, "y", "predicted ")
+    style.heading(panel, title)
+    return style.figure_of([panel])
+
+
+def pareto(found: Findings, ax: style.Where = None) -> Figure:
+    """A panel for each pair of metrics. Where one metric is optimised, it is set against each limited one."""
+    names = list(found.goal.signs)
+    pairs = list(itertools.combinations(names, 2)) or [(names[0], other) for other in found.goal.needed[1:]]
+    axes = style.panels(ax, len(pairs) or 1)
+    if not pairs:
+        style.blank(axes[0], "Pareto front", "This needs two metrics, in direction or limits.")
+    for (up, across), panel in zip(pairs, axes, strict=False):
+        if found.finished.any():
+            _front(found, across, up, panel)
+        else:
+            style.blank(panel, "Pareto front", "No trial has finished.")
+    return style.figure_of(axes)
+
+
+def _front(found: Findings, across: str, up: str, ax: Axes) -> None:
+    x, y = _metric_axis(found, across, ax, "x"), _metric_axis(found, up, ax, "y")
+    feasible = np.array([found.goal.feasible(trial.metrics) for trial in found.trials])
+    style.dots(ax, x[~feasible], y[~feasible], len(x), color=style.GREY, mfc="white", label="over a limit")
+    style.dots(ax, x[feasible], y[feasible], len(x), color=style.SKY, label="finished")
+    front = [trial.number for trial in found.study.pareto_front if trial.number < len(x)]
+    if len(found.goal.signs) > 1:
+        line = {"ls": "-", "drawstyle": "steps-post"} if len(found.goal.signs) == 2 else {}
+        style.dots(ax, x[front], y[front], marker="D", color=style.BLUE, label="front", **line)
+    if found.winner is not None:
+        style.dots(ax, x[[found.winner]], y[[found.winner]], **style.BEST)
+    style.heading(ax, "Pareto front" if len(found.goal.signs) > 1 else "Score against its limit")
+
+
+def _metric_axis(found: Findings, name: str, ax: Axes, side: Side) -> np.ndarray:
+    """Sets up one side for a metric, with its limits, and returns where the finished trials lie along it."""
+    values = np.where(found.finished, [trial.metrics.get(name, np.nan) for trial in found.trials], np.nan)
+    bounds = [limit.bound for limit in found.goal.limits if limit.metric == name]
+    scale = ScoreScale(name, np.append(values, bounds), found.table.signs[found.goal.needed.index(name)])
+    for bound in bounds:
+        (ax.axvline if side == "x" else ax.axhline)(bound, color=style.RED, lw=1, ls="--", label="limit")
+    scale.apply(ax, side)
+    return scale.clip(values)

@@ -1,0 +1,67 @@
+"""A study in a notebook: its summary table, and a posterior that redraws during the search."""
+
+import time
+from collections.abc import Sequence
+from html import escape
+from typing import TYPE_CHECKING, Any
+
+from hpo.errors import extra, number
+from hpo.report.terminal import short, summary_lines
+from hpo.trial import Trial
+
+if TYPE_CHECKING:
+    from hpo.study import Study
+
+LEADERS = 5
+NO_MATH = "tex2jax_ignore mathjax_ignore"  # or a notebook would typeset what lies between dollar signs
+
+
+def summary(study: "Study") -> str:
+    """The closing summary, over the best few finished trials."""
+    facts = "".join(_row([text], label) for label, text in summary_lines(study))
+    trials, table = study.trials, study.engine.search.table
+    leaders = [trials[number] for number in table.order(table.finalists(), -1)[:LEADERS]]
+    head = "".join(f"<th>{escape(short(name))}</th>" for name in ["trial", study.engine.goal.metric, *study.space])
+    rows = "".join(_row([t.score, *(t.params.get(name, "") for name in study.space)], t.number) for t in leaders)
+    ranking = f"<table><tr>{head}</tr>{rows}</table>" if leaders else ""
+    return f'<div class="{NO_MATH}"><table>{facts}</table>{ranking}</div>'
+
+
+def _row(cells: list[Any], label: object) -> str:
+    texts = "".join(f'<td style="text-align: left">{escape(short(cell))}</td>' for cell in cells)
+    return f"<tr><th>{label}</th>{texts}</tr>"
+
+
+class LivePosterior:
+    """A callback for `hpo.tune` that redraws the posterior in place, at most once in `every` seconds."""
+
+    def __init__(self, params: str | Sequence[str] | None = None, every: float = 1.0) -> None:
+        self._ipython = extra("IPython", "notebook")
+        self._params, self._every = params, number("every", every, 0)
+        self._due = 0.0
+        self._output: Any = None
+        self._skipped: Study | None = None
+
+    def __call__(self, study: "Study", trial: Trial) -> None:
+        if not (shell := self._ipython.get_ipython()):
+            return  # the same code may run as a script, with nowhere to draw
+        if time.monotonic() >= self._due:
+            self._draw(study)
+        elif not self._skipped:
+            shell.events.register("post_run_cell", self._catch_up)
+            self._skipped = study
+
+    def _draw(self, study: "Study") -> None:
+        figure = study.plot_posterior(self._params, first=len(study.trials))
+        if self._output:
+            self._output.update(figure)
+        else:
+            self._output = self._ipython.display.display(figure, display_id=True)
+        self._due = time.monotonic() + self._every
+
+    def _catch_up(self, _result: object) -> None:
+        """Once the cell has run, so that the picture that stays shows every trial."""
+        self._ipython.get_ipython().events.unregister("post_run_cell", self._catch_up)
+        study, self._skipped = self._skipped, None
+        if study:
+            self._draw(study)
