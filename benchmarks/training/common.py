@@ -5,14 +5,18 @@ import platform
 import re
 import statistics
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from multiprocessing import get_context
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
+import numpy as np
 import torch
 from torch import Tensor, nn
+
+from hpo.training import idx
 
 Epoch = Callable[[], object]
 
@@ -31,6 +35,20 @@ def tensor_batches(x: Tensor, y: Tensor, size: int, order: Tensor | None = None)
     """What a plain loop over tensors kept in memory iterates over."""
     order = torch.randperm(len(x), device=x.device) if order is None else order
     return ((x[rows], y[rows]) for rows in order.split(size))
+
+
+@contextmanager
+def mnist_root() -> Iterator[str]:
+    """A folder for torchvision's MNIST, filled with the bundled half twice over. Only its speed matters."""
+    with TemporaryDirectory() as root, idx.BUNDLE.open("rb") as file:
+        raw, bundle = Path(root, "MNIST", "raw"), np.load(file)
+        raw.mkdir(parents=True)
+        for key in bundle.files:
+            array = np.concatenate([bundle[key]] * 2)
+            header = np.array([0x800 + array.ndim, *array.shape], ">i4")
+            name = f"{key.replace('_', '-')}-idx{array.ndim}-ubyte"
+            (raw / name).write_bytes(header.tobytes() + array.tobytes())
+        yield root
 
 
 def mlp() -> nn.Module:
@@ -64,7 +82,7 @@ def peak_megabytes() -> int | None:
     return round(int(found[1]) * 1024 / 1e6) if found else None
 
 
-def race(contenders: dict[str, Callable[[], Epoch]], rounds: int) -> dict[str, dict]:
+def race(contenders: Mapping[str, Callable[[], Epoch]], rounds: int) -> dict[str, dict]:
     """Time epochs in turn, so that all meet the same noise, after one epoch each to warm up.
 
     Each contender has its own process, so that none inherits another's allocator state or peak memory.

@@ -62,7 +62,7 @@ def tabular_run(way: str, name: str, rows: int, size: int) -> Epoch:
     x = torch.randn(rows, FEATURES)
     y = x @ torch.randn(FEATURES, 1) / FEATURES
     epochs = max(30_000 // rows, 1)
-    settings = {"lr": LR, "momentum": MOMENTUM, "batch_size": size, "epochs": epochs, "device": "cpu"}
+    settings: dict = {"lr": LR, "momentum": MOMENTUM, "batch_size": size, "epochs": epochs, "device": "cpu"}
 
     def usual() -> None:
         model, loader = TABULAR[name](), DataLoader(TensorDataset(x, y), size, shuffle=True)

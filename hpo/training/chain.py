@@ -123,7 +123,7 @@ def _steps(modules: list[Any], training: bool) -> Iterator[Callable[..., layers.
     has_stem = type(modules[0]) is nn.Conv2d
     is_first = not has_stem
     if has_stem:
-        conv, p = modules[0], next(m.kernel_size for m in modules if type(m) is nn.MaxPool2d)
+        conv, p = modules[0], modules[2 if type(modules[1]) is nn.ReLU else 1].kernel_size
         padding = tuple(conv._reversed_padding_repeated_twice)
         yield partial(conv_pool, **_weights(conv), padding=padding, p=p, training=training)
         modules = modules[3:]

@@ -1,7 +1,7 @@
 """Where a run computes, in what precision, and with which random numbers."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 
 import psutil
 import torch
@@ -31,17 +31,16 @@ def autocast(device: torch.device, precision: str) -> AbstractContextManager:
 
 
 @contextmanager
-def matmul_precision(precision: str) -> Iterator[None]:
-    """Allow TF32 in CUDA's matrix products if asked to. Otherwise PyTorch's own settings apply."""
-    if precision != "tf32":
+def cuda_flags(precision: str) -> Iterator[None]:
+    """Repeatable convolutions, and TF32 in matrix products if asked for. Other flags stay as they are."""
+    flags: list[tuple[object, str, object]] = [(torch.backends.cudnn, "deterministic", True)]
+    if precision == "tf32":
+        flags.append((torch.backends.cuda.matmul, "fp32_precision", "tf32"))
+    with ExitStack() as undo:
+        for backend, name, value in flags:
+            undo.callback(setattr, backend, name, getattr(backend, name))
+            setattr(backend, name, value)
         yield
-        return
-    backend = torch.backends.cuda.matmul
-    before, backend.fp32_precision = backend.fp32_precision, "tf32"
-    try:
-        yield
-    finally:
-        backend.fp32_precision = before
 
 
 class RandomStream:

@@ -6,6 +6,7 @@ So n comes with an uncertainty, from two more points, and a difference within it
 """
 
 import copy
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -70,6 +71,7 @@ def check_module(
     number; by default it is a fixed random weighting, so that no two errors cancel.
     """
     call: Any = copy.deepcopy(module).double() if isinstance(module, nn.Module) else module
+    call = call.apply if inspect.isclass(module) else call
     tensors: dict[str, Tensor] = dict(call.named_parameters()) if isinstance(call, nn.Module) else {}
     arguments = [as_tensor(x, "the inputs") if isinstance(x, np.ndarray) else x for x in inputs]
     for i, x in enumerate(arguments):
@@ -78,7 +80,7 @@ def check_module(
 
     def value() -> Tensor:
         copies = [x.clone() if isinstance(x, Tensor) else x for x in arguments]  # a layer may work in place
-        output = (call.apply if isinstance(call, type) else call)(*copies)
+        output = call(*copies)
         return loss(output) if loss else (output * torch.randn_like(output)).sum()
 
     return check_backward(value, lambda: value().backward(), tensors, samples)

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.func import functional_call, vmap
 
-from hpo.training.devices import autocast, matmul_precision
+from hpo.training.devices import autocast, cuda_flags
 from hpo.training.optimizer import BETA2, EPSILON
 from hpo.training.trainer import Trainer
 
@@ -34,19 +34,20 @@ class Stack:
         sizes = {self.batch_size, len(self.train) % self.batch_size} - {0}
         self.steps: dict[int, Callable[[], None]] = {size: partial(self._step, size) for size in sizes}
         if self.settings.cuda_graphs:
-            with matmul_precision(self.settings.precision):
+            with cuda_flags(self.settings.precision):
                 self.steps = {size: _captured(step, self.device) for size, step in self.steps.items()}
 
     def sweep(self, members: Sequence[Trainer], steps: int | None = None) -> list[float]:
         """Train the stack from the members' state for an epoch, and return their mean losses."""
         with torch.no_grad():
             for k, member in enumerate(members):
-                torch._foreach_copy_(*zip(*self._pairs(k, member), strict=True))
+                stacked, own = zip(*self._pairs(k, member), strict=True)
+                torch._foreach_copy_(stacked, own)
         # Everything that the epoch needs goes to the device now, so no step waits for the host.
         batches = torch.stack([member.order() for member in members]).to(self.device).split(self.batch_size, 1)
         knobs = torch.stack([_knobs(member) for member in members], dim=2).to(self.theta)[..., None]
         self.total.zero_()
-        with matmul_precision(self.settings.precision):
+        with cuda_flags(self.settings.precision):
             for rows, values in zip(batches[:steps], knobs, strict=False):
                 self.rows[:, : rows.shape[1]] = rows
                 self.knobs.copy_(values)

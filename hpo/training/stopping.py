@@ -88,7 +88,7 @@ class Stop:
             return "loss_change"
         if self.gradient and gradients[-1].norm() < self.gradient:
             return "gradient"
-        if self.gradient_change and len(gradients) > 1 and Tensor.dist(*gradients) < self.gradient_change:
+        if self.gradient_change and len(gradients) > 1 and gradients[0].dist(gradients[1]) < self.gradient_change:
             return "gradient_change"
         if self.gap and history.gap_has_grown(self.gap):
             return "gap"

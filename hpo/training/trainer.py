@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from hpo.training import distributed
 from hpo.training.chain import Chain
 from hpo.training.data import Batch, Examples, Splits, Standardize
-from hpo.training.devices import RandomStream, matmul_precision
+from hpo.training.devices import RandomStream, cuda_flags
 from hpo.training.fastpath import fastest
 from hpo.training.gradcheck import GradientCheck, check_backward
 from hpo.training.loop import Loop
@@ -105,7 +105,7 @@ class Trainer:
     def _running(self, training: bool) -> Iterator[None]:
         self.model.train(training)
         own_precision = torch.autocast(self.device.type, enabled=False)  # whatever mode the caller is in
-        with self.random.active(), own_precision, matmul_precision(self.settings.precision):
+        with self.random.active(), own_precision, cuda_flags(self.settings.precision):
             yield
 
     @contextmanager

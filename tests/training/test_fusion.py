@@ -151,3 +151,29 @@ def test_the_width_grows_while_it_pays_and_fits(seconds, memory, width, monkeypa
 def test_the_width_is_measured_on_real_steps_and_is_one_where_stacking_is_inexact():
     assert make_objective(mlp, (X, Y)).fusion.width(lr=0.01) in (1, 4, 8, 16, 32, 64)
     assert make_objective(Quirky, (X, Y)).fusion.width(lr=0.01, quirk="dropout") == 1
+
+
+def test_a_stacked_step_reads_nothing_back_and_keeps_its_tensors_as_a_cuda_graph_requires():
+    run = make_objective(normalised_cnn, (X, Y), optimizer="adam", device="cpu").fusion.start(None, lr=0.01)
+    stack = fusion.Stack(run.trainer, 2)
+
+    def addresses():
+        return [t.data_ptr() for t in [*vars(stack).values(), *stack.others.values()] if torch.is_tensor(t)]
+
+    before = addresses()
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        stack.sweep([run.trainer] * 2)
+    operations = {event.name for event in profile.events()}
+    assert "aten::convolution" in operations and "aten::item" not in operations
+    assert addresses() == before
+
+
+@pytest.mark.parametrize("precision", ["tf32", "bfloat16"])
+def test_lower_precisions_learn_alone_and_stacked_and_leave_no_flag_set(precision, stacked):
+    before = torch.backends.cuda.matmul.fp32_precision, torch.backends.cudnn.deterministic
+    objective = make_objective(lambda: mlp().float(), (X, Y), precision=precision, batch_size=8, device="cpu")
+    runs = [objective.fusion.start(None, lr=0.01, seed=seed) for seed in range(2)]
+    exact = [next(objective(lr=0.01, seed=seed, precision="float32")) for seed in range(2)]
+    assert objective.fusion.epoch(runs) == pytest.approx(exact, rel=0.1) and len(stacked) == 2
+    assert next(objective(lr=0.01)) == pytest.approx(exact[0], rel=0.1)
+    assert (torch.backends.cuda.matmul.fp32_precision, torch.backends.cudnn.deterministic) == before
