@@ -2,7 +2,8 @@
 
     python -m benchmarks.training.gpu
 
-`--device cpu --quick` runs the same code on a sliver of the data, to check the benchmark itself.
+`--device cpu --quick` runs the same code on a sliver of the data, to check the benchmark itself. Its figures
+mean nothing.
 """
 
 import argparse

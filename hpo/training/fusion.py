@@ -43,7 +43,7 @@ class Fusion:
         trainers = [member.trainer for member in members if not member.done]
         groups: dict[Hashable, list[Trainer]] = defaultdict(list)
         for trainer in trainers:
-            groups[_kind(trainer)].append(trainer)
+            groups[_kind(trainer) if len(trainers) > 1 else None].append(trainer)
         if len(groups) == len(trainers) > 1:
             self._say("they differ in their layers, batch size or optimiser")
         for group in groups.values():

@@ -93,7 +93,7 @@ def check_targets(loss: Loss, outputs: Tensor, targets: Tensor, examples: Exampl
                 f"Cross-entropy needs outputs of shape (examples, classes) and labels of shape (examples,), "
                 f"but got {tuple(outputs.shape)} and {tuple(targets.shape)}. For regression, pass loss='mse'."
             )
-        labels = examples.source[1] if isinstance(examples.source, tuple) else targets
+        labels = examples.source[1][examples.rows] if isinstance(examples.source, tuple) else targets
         low, high, classes = int(labels.min()), int(labels.max()), outputs.shape[1]
         if low < 0 or high >= classes:
             raise ValueError(

@@ -87,7 +87,7 @@ def make_objective(
     for name in fixed:
         require_one_of("A fixed argument", name, defaults)
     defaults |= fixed
-    placed: dict[str, Splits] = {}
+    placed = _LocalCache()
 
     def splits_on(device: str) -> Splits:
         if device not in placed:
@@ -107,13 +107,20 @@ def make_objective(
     objective = trains(plan)
     if test is None:
         del objective.test
-    splits = splits_on("cpu")  # bad data fails here, and no GPU is touched before the workers start
+    splits = Splits.of(data, validation, test, "cpu")  # bad data fails here
     objective.identity = {
         "factory": _describe(factory),
         "data": [part.fingerprint() for part in (splits.train, splits.validation) if part],
         "fixed": _describe({"loss": loss, "metric": metric, "normalize": normalize, **fixed}),
     }
     return objective
+
+
+class _LocalCache(dict[str, Splits]):
+    """Pickled empty, so that a worker gets the data once and puts it on its own device."""
+
+    def __reduce__(self) -> tuple:
+        return _LocalCache, ()
 
 
 def _describe(value: Any) -> Any:

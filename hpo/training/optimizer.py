@@ -20,15 +20,14 @@ BETA2, EPSILON = 0.999, 1e-8  # Adam's defaults
 class Optimizer:
     def __init__(self, parameters: Iterable[Tensor], settings: Settings, total_steps: int) -> None:
         self.parameters = [p for p in parameters if p.requires_grad]
-        self.weights = [p.detach() for p in self.parameters]  # the same memory, out of autograd's sight
         self.settings, self.total_steps = settings, total_steps
         self.steps = 0
         self.schedule = settings.schedule if callable(settings.schedule) else SCHEDULES[settings.schedule]
         # The fused kernels make one pass over raw memory, so they need a plain layout.
-        self.fused = all(w.is_contiguous() and w.dtype in (torch.float32, torch.float64) for w in self.weights)
-        self.velocities = [torch.zeros_like(w) for w in self.weights]
-        self.squares = [torch.zeros_like(w) for w in self.weights if settings.optimizer != "sgd"]
-        place = self.weights[0].device if self.fused else "cpu"
+        self.fused = all(p.is_contiguous() and p.dtype in (torch.float32, torch.float64) for p in self.parameters)
+        self.velocities = [torch.zeros_like(p) for p in self.parameters]
+        self.squares = [torch.zeros_like(p) for p in self.parameters if settings.optimizer != "sgd"]
+        place = self.parameters[0].device if self.fused else "cpu"
         self.counts = [torch.zeros((), dtype=torch.float32, device=place) for _ in self.squares]
 
     def rate(self, step: int) -> float:
@@ -40,12 +39,13 @@ class Optimizer:
 
     def step(self) -> None:
         grads: list[Any] = [p.grad for p in self.parameters]
-        state = [self.weights, self.velocities, self.squares, self.counts]
+        state = [self.parameters, self.velocities, self.squares, self.counts]
         if any(grad is None or grad.is_sparse for grad in grads):
             # As in torch.optim, a parameter that got no gradient is left alone.
             state = [[t for t, grad in zip(kind, grads, strict=False) if grad is not None] for kind in state]
             grads = [grad.to_dense() for grad in grads if grad is not None]
-        self._update(grads, *state)
+        with torch.no_grad():
+            self._update(grads, *state)
         self.steps += 1
 
     def _update(self, grads: list, weights: list, velocities: list, squares: list, counts: list) -> None:

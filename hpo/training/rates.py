@@ -63,15 +63,12 @@ def range_test(
 def _propose(rates: list[float], losses: list[float]) -> RateRange:
     curve = np.nan_to_num(losses, nan=np.inf)
     best = int(curve.argmin())
-    drop = curve[0] - curve[best]
-    if not drop > 1e-3 * abs(curve[0]):
+    if not curve[0] - curve[best] > 1e-3 * abs(curve[0]):
         raise ValueError(
             f"No rate from {LOWEST:g} to {rates[-1]:.0e} lowered the loss. "
             "Try normalize=True, and check the gradient with check_module."
         )
-    # The edge is the last rate before the loss climbs back by a tenth of its drop. A long run has more
-    # steps than this one both to make progress and to blow up, so its best rate lies below the edge.
-    edge = best + int(np.append(curve[best:] > curve[best] + drop / 10, True).argmax()) - 1
-    moving = int((curve < curve[0] - drop / 10).argmax())
-    high, guess = rates[edge], rates[edge] / 10
-    return RateRange(min(rates[moving] / 10, high / 100), high, guess, rates, losses)
+    # A long run has more steps in which to blow up, so its best rate mostly lies below this one's. It can
+    # also recover from a rough start, so the bounds reach up to where all the progress was lost.
+    lost = next((i for i in range(best, len(rates)) if curve[i] > curve[0]), -1)
+    return RateRange(rates[best] / 100, rates[lost], rates[best] / 10, rates, losses)

@@ -199,6 +199,8 @@ def fit(
     for whole-batch ones. The other `settings` are the fields of `Settings`.
     """
     checked = Settings.of(lr=lr, **settings)
+    if checked.cuda_graphs:
+        raise ValueError("cuda_graphs pays off across trials, so it is for make_objective, not fit.")
     splits = Splits.of(data, validation, device=device)
     trainer = Trainer(model, splits.normalized() if normalize else splits, loss, checked)
     loop = trainer.loop

@@ -13,6 +13,11 @@ def one_thread():
     torch.set_num_threads(threads)
 
 
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
 @pytest.fixture
 def make_trial(tmp_path):
     """What the tuner passes to an objective as `trial`."""

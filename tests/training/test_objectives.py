@@ -39,6 +39,13 @@ def test_interleaved_and_pickled_runs_give_the_curves_that_they_give_alone(make_
     assert len(alone[0]) == 3 and alone[0] != alone[1]
 
 
+def test_a_used_objective_pickles_its_data_once():
+    x = np.tile(X, (100, 1))
+    objective = make_objective(mlp, (x, x[:, 0].copy()), outputs=1)
+    objective.check()
+    assert len(cloudpickle.dumps(objective)) < 1.5 * x.nbytes
+
+
 def test_the_saved_model_takes_raw_inputs_and_earns_its_test_score(make_trial):
     x, y, trial = X[150:], LABELS[150:], make_trial(epochs=10)
     objective = make_objective(mlp, (X[:150], LABELS[:150]), test=(x, y), normalize=True, device="cpu")

@@ -28,7 +28,7 @@ class Items(Dataset):
 
 
 class Irregular(nn.Module):
-    """Batch normalisation, a frozen weight and one that is never used."""
+    """Batch normalisation, and weights that are frozen, never used, and replaced at each step."""
 
     def __init__(self):
         super().__init__()
@@ -37,6 +37,7 @@ class Irregular(nn.Module):
         self.unused = nn.Parameter(torch.ones(2))
 
     def forward(self, x):
+        self.layers[3].weight.data = self.layers[3].weight.data.clamp(-0.3, 0.3)
         return self.layers(x)
 
 
@@ -130,6 +131,11 @@ def test_the_validation_rules_stop_overfitting_and_restore_the_best_weights(rule
 )
 def test_when_the_validation_rules_hold(stop, validation, reason):
     assert stop.reason(History([1] * 4, validation), updates=4) == reason
+
+
+def test_labels_outside_a_subset_do_not_count():
+    two_classes = Subset(TensorDataset(torch.tensor(X), torch.tensor(LABELS)), np.flatnonzero(LABELS < 2))
+    assert fit(mlp(outputs=2), two_classes, lr=0.1, epochs=1).reason == "epochs"
 
 
 def test_the_update_limit_applies_within_an_epoch():
