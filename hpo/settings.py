@@ -79,14 +79,13 @@ class Settings:
         """The epochs in a full run. A function may take the parameters by name, or as one dict."""
         if not callable(self.epochs):
             return self.epochs
-        takes = signature(self.epochs).parameters
-        if any(argument.kind is Parameter.VAR_KEYWORD for argument in takes.values()):
-            length = self.epochs(**params)
-        elif len(takes) == 1 and not takes.keys() & params.keys():
-            length = self.epochs(dict(params))
-        else:
-            length = self.epochs(**{name: params[name] for name in takes if name in params})
-        return whole("epochs", length, 1)
+        arguments = signature(self.epochs).parameters
+        named = {n: a for n, a in arguments.items() if a.kind is not Parameter.VAR_KEYWORD}
+        missing = [name for name, argument in named.items() if name not in params and argument.default is argument.empty]
+        if missing and len(arguments) > 1:
+            raise UsageError(f"epochs takes {missing[0]}, which is not a parameter. {nearest(missing[0], params)}", "epochs")
+        wanted = {name: value for name, value in params.items() if name in named or len(named) < len(arguments)}
+        return whole("epochs", self.epochs(dict(params)) if missing else self.epochs(**wanted), 1)
 
 
 _count = partial(whole, low=1)

@@ -61,7 +61,7 @@ def tune(
     settings: dict[str, Any] = {"trials": trials, "total_epochs": total_epochs, "min_gain": min_gain, "seed": seed}
     settings |= {"epochs": epochs, "min_epochs": min_epochs, "repeats": repeats}
     settings |= {"strategy": strategy, "initial": initial, "epsilon": epsilon, "classic": classic}
-    check_budget(settings, timeout)
+    check_budget(settings, timeout).length(checked.decode(checked.guess()))
     timeout = None if timeout is None else float(timeout)
     execution = Execution(pause, workers, devices, trial_timeout, ray, fuse)
     flag("progress", progress)
@@ -97,12 +97,13 @@ def tune(
     return study
 
 
-def check_budget(settings: Mapping[str, Any], timeout: float | None) -> None:
+def check_budget(settings: Mapping[str, Any], timeout: float | None) -> Settings:
     checked = Settings.read(settings)
     if timeout is not None:
         number("timeout", timeout, 0.001)
     elif not checked.trials and not checked.total_epochs:
         raise UsageError("the search needs a budget. Give trials, total_epochs or timeout, such as trials: 30.")
+    return checked
 
 
 def _open(study: Study | None, path: Folder | None) -> Study:

@@ -1,6 +1,7 @@
 """The other tuners, each with its documented defaults, as functions that spend a Meter's budget."""
 
 import logging
+import math
 import tempfile
 import warnings
 from collections.abc import Callable
@@ -89,6 +90,7 @@ def run_smac(meter: Meter) -> None:
     """SMAC3's multi-fidelity facade. A promoted run resumes, and pays only for its new epochs."""
     import ConfigSpace
     from smac import MultiFidelityFacade, Scenario
+    from smac.runhistory import TrialValue
 
     warnings.simplefilter("ignore")
     space = ConfigSpace.ConfigurationSpace(seed=meter.seed)
@@ -102,11 +104,11 @@ def run_smac(meter: Meter) -> None:
         curve = curves.setdefault(config, [])
         scores = meter.scores(dict(config), start=len(curve))
         curve.extend(next(scores) for _ in range(round(budget) - len(curve)))
-        return sign * curve[round(budget) - 1]
+        cost = sign * curve[round(budget) - 1]
+        # Its forest takes only finite costs, so a diverged run is given the worst so far.
+        return cost if math.isfinite(cost) else max((sign * c[0] for c in curves.values() if math.isfinite(c[0])), default=0)
 
     with tempfile.TemporaryDirectory() as folder:
-        from smac.runhistory import TrialValue
-
         scenario = Scenario(
             space,
             output_directory=Path(folder),

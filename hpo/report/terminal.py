@@ -70,14 +70,14 @@ def summarise(study: "Study") -> None:
 def show(study: "Study", count: int) -> None:
     """The summary, under a table of the running trials and the `count` leading ones."""
     from rich.console import Console
-    from rich.table import Table
+    from rich.table import Column, Table
     from rich.text import Text
 
     trials, sign = study.trials, study.engine.goal.sign
     order = ["running", "finished", "paused", "stopped", "interrupted", "failed"]
     trials.sort(key=lambda t: (order.index(t.state), 0 if t.score is None or t.diverged else -sign * t.score))
     names = ["trial", "state", "epochs", study.engine.goal.metric, *study.space]
-    table = Table(*(Text(short(name)) for name in names), box=None)  # type: ignore[arg-type]
+    table = Table(*(Column(Text(short(name))) for name in names), box=None)
     for t in trials[:count]:
         cells = [t.number, t.state, len(t.curve), "" if t.score is None else t.score]
         table.add_row(*(Text(short(cell)) for cell in [*cells, *(t.params.get(name, "") for name in study.space)]))

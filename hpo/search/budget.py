@@ -47,11 +47,19 @@ class Budget:
         """Of so many epochs of this trial, or of a typical one."""
         if self.seconds == math.inf:
             return Cost(epochs)
+        pace, setup = self.timing(trial)
+        return Cost(epochs, SLACK * (epochs * pace + starts * setup))
+
+    def timing(self, trial: int | None = None) -> tuple[float, float]:
+        """The seconds that an epoch takes, and that starting a run adds, for this trial or a typical one."""
         rows = self._table.rows()
-        timed = rows[rows["pace"] > 0] if trial is None or not rows["pace"][trial] else rows[[trial]]
-        if not len(timed):
-            return Cost(epochs)
-        return Cost(epochs, SLACK * float(epochs * np.median(timed["pace"]) + starts * np.median(timed["setup"])))
+        openings, paces = (rows[name][rows[name] > 0] for name in ("opening", "pace"))
+        opening = float(np.median(openings)) if len(openings) else 0.0
+        pace = float(np.median(paces)) if len(paces) else opening
+        if trial is not None and rows["opening"][trial]:
+            own = float(rows["opening"][trial])
+            opening, pace = own, float(rows["pace"][trial]) or pace * own / opening
+        return pace, max(opening - pace, 0)
 
     def allows(self, cost: Cost) -> bool:
         return cost.epochs <= self.epochs and cost.seconds < self.seconds

@@ -32,8 +32,9 @@ class Promise:
         self.new_fits = {n: p.new_fit for n, p in zip(goal.needed, self.posteriors, strict=True) if p.new_fit}
 
         pending = np.flatnonzero((rows["state"] == "running") & (rows["level"] < 0) & rows["placed"])
+        self._pending = rows["point"][pending]
         for posterior in self.posteriors:
-            posterior.believe(rows["point"][pending])
+            posterior.believe(self._pending)
         # Improvement is measured from what the model believes of the trials, not from their luckiest score.
         known = np.unique(self.posteriors[0].trials)
         known = known[rows["inside"][known] & (rows["state"][known] != "failed")]
@@ -48,7 +49,7 @@ class Promise:
         self.improvement = self._improvement(means)
 
         near_edge = (np.abs(rows["point"][:, self._space.continuous] - 0.5) > 0.5 - CROWD_RADIUS).any(axis=1)
-        self._edge_points = np.nan_to_num(rows["point"][near_edge][-200:], nan=-1)
+        self._edge_points = rows["point"][near_edge][-200:]
 
     def _improvement(self, means: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
         optimised = self.posteriors[: means.shape[1]]
@@ -82,12 +83,14 @@ class Promise:
         return -np.nansum((gaps / GUESS_WIDTH) ** 2, axis=1) / 2 * GUESS_WEIGHT / len(self._rows)
 
     def _crowded(self, points: np.ndarray) -> np.ndarray:
-        """A slope that runs into a bound promises more for ever, and would pile trials up against it."""
-        if len(self._edge_points) < CROWD:
-            return np.zeros(len(points), bool)
+        """Beside a pending trial, or in a pile at a bound, where a slope promises more for ever."""
         radius = np.where(self._space.continuous, CROWD_RADIUS, 1e-9)
-        near = cdist(np.nan_to_num(points, nan=-1) / radius, self._edge_points / radius, "chebyshev") <= 1
-        return near.sum(axis=1) >= CROWD
+
+        def neighbours(others: np.ndarray) -> np.ndarray:
+            a, b = (np.nan_to_num(each, nan=-1) / radius for each in (points, others))
+            return (cdist(a, b, "chebyshev") <= 1).sum(axis=1) if len(others) else np.zeros(len(points))
+
+        return (neighbours(self._pending) > 0) | (neighbours(self._edge_points) >= CROWD)
 
     def __call__(self, points: np.ndarray) -> np.ndarray:
         value = self.improvement(points) + self.log_chance(points) + self._log_pull(points)

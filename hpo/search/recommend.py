@@ -21,7 +21,7 @@ def modelled(table: Table, ranked: np.ndarray) -> dict[str, Any]:
         ranked, risk = ranked[:SHORTLIST], Risk(table)
         observed, means = rows["merit"][ranked, -1, 0], posterior.mean(rows["point"][ranked], ranked)
         if table.ladder.top:
-            discounted = observed - [risk.discount(number) for number in ranked]
+            discounted = observed - risk.discounts(ranked)
             means += posterior.warp(discounted) - posterior.warp(observed)
         # The observed order stands unless the model clearly disagrees, so rounding can't overrule it.
         number = ranked[np.argmax(means >= means.max() - 0.02)]

@@ -5,6 +5,8 @@ be NaN: accuracy may simply stay at chance. So a run counts as collapsed when it
 the trial in question to the worst scores of the study.
 """
 
+from functools import cached_property
+
 import numpy as np
 
 from hpo.search.table import Table
@@ -12,6 +14,7 @@ from hpo.trial import Run
 
 RADIUS = 0.07  # in the unit cube: a factor of 2.4 in a range of five decades
 NEIGHBOUR = 0.02  # of the way down to the worst scores: what a collapse right beside a trial costs it
+LEADING = 16
 
 
 class Risk:
@@ -34,29 +37,39 @@ class Risk:
             self._collapsed(sign * repeat.curve[epoch], sign * curve[epoch])
         )
 
-    def discount(self, number: int) -> float:
-        """What to take off this trial's latest merit."""
-        rows, trial = self._rows, self._table.history.trials[number]
-        own = rows["merit"][number, :, 0]
-        fall = max(own[rows["level"][number]] - self._floor, 0)
-        if lost := sum(map(self.diverged, trial.repeats)):
-            return fall * lost / (len(trial.repeats) + 1)
-        if any(ignores_seed(repeat, trial.curve) for repeat in trial.repeats):
-            return 0.0
-        level = np.clip(np.minimum(rows["level"], rows["level"][number]), 0, None)
-        bad = rows["diverged"] | self._collapsed(rows["merit"][np.arange(len(rows)), level, 0], own[level])
-        bad[[run.trial for run in self._table.history.runs if run.repeat and self.diverged(run)]] = True
-        gaps = np.nan_to_num(rows["point"][bad & rows["placed"]], nan=-1) - np.nan_to_num(rows["point"][number], nan=-1)
-        return fall * NEIGHBOUR * float(np.max(1 - np.linalg.norm(gaps, axis=1) / RADIUS, initial=0))
+    def discounts(self, numbers: np.ndarray) -> np.ndarray:
+        """What to take off each of these trials' merits."""
+        rows, trials = self._rows, self._table.history.trials
+        points = np.nan_to_num(rows["point"], nan=-1)
+        squares = (points**2).sum(axis=1)
+        distances = np.sqrt(np.maximum(squares[numbers, None] + squares - 2 * points[numbers] @ points.T, 0))
+        nearness = np.where(rows["placed"], np.maximum(1 - distances / RADIUS, 0), 0)
+        shares = np.zeros(len(numbers))
+        for i, number in enumerate(numbers):
+            near = np.flatnonzero(nearness[i])
+            if lost := sum(map(self.diverged, trials[number].repeats)):
+                shares[i] = lost / (len(trials[number].repeats) + 1)
+            elif len(near) > 1 and not self._seeds_ignored:
+                level = np.maximum(np.minimum(rows["level"][near], rows["level"][number]), 0)
+                bad = self._collapsed(rows["merit"][near, level, 0], rows["merit"][number, level, 0])
+                bad |= rows["diverged"][near] | [any(map(self.diverged, trials[n].repeats)) for n in near]
+                shares[i] = NEIGHBOUR * nearness[i, near[bad]].max(initial=0)
+        latest = rows["merit"][numbers, rows["level"][numbers], 0]
+        return shares * np.fmax(latest - self._floor, 0)
 
-    def safest_first(self, numbers: np.ndarray, rung: int, count: int = 8) -> np.ndarray:
-        """These trials in order at `rung`, with the first `count` reordered by their discounted merit."""
+    @cached_property
+    def _seeds_ignored(self) -> bool:
+        """If a repeat has given the very same curve, a cliff is sharp, and its edge is safe."""
+        history = self._table.history
+        return any(run.repeat and ignores_seed(run, history.trials[run.trial].curve) for run in history.runs)
+
+    def safest_first(self, numbers: np.ndarray, rung: int) -> np.ndarray:
+        """These trials in order at `rung`, with the leading ones reordered by their discounted merit."""
         ranked = self._table.order(numbers, rung)
-        head = ranked[:count]
+        head = ranked[:LEADING]
         if len(head) > 1 and len(self._table.goal.signs) == 1:
-            merit = self._rows["merit"][head, rung]
-            discounted = merit[:, 0] - [self.discount(number) for number in head]
-            ranked[:count] = head[np.lexsort([-discounted, self._table.shortfall(merit)])]
+            merit = np.nan_to_num(self._rows["merit"][head, rung], nan=-1e300)
+            ranked[:LEADING] = head[np.lexsort([self.discounts(head) - merit[:, 0], self._table.shortfall(merit)])]
         return ranked
 
 

@@ -16,13 +16,14 @@ from hpo.search.bayes import initial_count
 from hpo.search.budget import Budget, Cost, Outlook
 from hpo.search.ladder import RATIO
 from hpo.search.risk import Risk, ignores_seed
-from hpo.search.table import Table
+from hpo.search.table import Table, trusted_rung
 from hpo.settings import Settings
 from hpo.space import Params
 from hpo.trial import Run, Trial
 
 RECHECKED = 3  # leaders that run again after an edit to the objective
-REPEATS = 2
+REPEATS = 2  # and twice as many for a trial that has collapsed neighbours
+MAX_FINISHED = 5  # in the search for a safe trial, once the budget of trials is spent
 QUOTA = 0.4  # the most of a rung's trials that go on, when new ones keep beating the old
 
 
@@ -108,26 +109,47 @@ class Schedule:
         waiting[[self._history.runs[run].trial for run in self._live]] = True
         return waiting & self._rows["inside"]
 
+    @cached_property
+    def _trusted(self) -> int:
+        return trusted_rung(self._rows) if self._ladder.top else 0
+
+    @cached_property
+    def _start_cost(self) -> float:
+        """In epochs. It counts where time is what is spent, and is long enough to be told from jitter."""
+        pace, setup = self._budget.timing() if self._ladder.top else (0, 0)
+        return setup / pace if setup > 0.5 and len(self._rows) > 2 and not self._settings.total_epochs else 0
+
     def _first_rung(self) -> int:
-        return 0
+        """A run that is costly to start earns more epochs before it is judged."""
+        ladder = self._ladder
+        too_short = sum(ladder.epoch(rung, ladder.typical) < self._start_cost / 2 for rung in range(ladder.top - 1))
+        return max(self._trusted, too_short)
 
     def _promotion(self, may_start: bool, only: int | None = None) -> Step | None:
         rows, top = self._rows, self._ladder.top
         if may_start and len(rows) < initial_count(self._table, self._settings):
             return None
         heading = np.where(self._waiting, rows["level"], rows["bound_for"])
-        for rung in range(top - 1, -1, -1) if only is None else [int(rows["level"][only])]:
-            reached = np.flatnonzero(
-                rows["inside"] & ((rows["level"] >= rung) | ((rows["state"] == "failed") & (heading >= rung)))
-            )
+        judged = np.where(rows["state"] == "failed", heading, rows["level"])
+        for rung in reversed(range(self._trusted, top)):
+            reached = np.flatnonzero(rows["inside"] & (judged >= rung))
             ready = self._waiting & (rows["level"] == rung)
-            if not ready.any() or (heading[reached] > rung).sum() >= QUOTA * len(reached) + 0.5:
+            if not (ready.any() if only is None else ready[only]):
                 continue
-            ranked = self._risk.safest_first(reached, rung) if rung == top - 1 else self._table.order(reached, rung)
-            for number in ranked[: len(reached) // RATIO]:
+            if (heading[reached] > rung).sum() >= QUOTA * len(reached) + 0.5:
+                continue
+            # Going on in place saves a restart, so where those are dear it is enough to be in the top half.
+            share = 2 if only is not None and self._start_cost > self._ladder.epoch(rung, self._ladder.typical) else RATIO
+            for number in self._risk.safest_first(reached, rung)[: len(reached) // share]:
                 if ready[number] and only in (None, number):
                     return self._to(number, rung + 1)
-        return None
+        return self._second_chance(may_start, heading) if only is None else None
+
+    def _second_chance(self, may_start: bool, heading: np.ndarray) -> Step | None:
+        """Trials that were stopped on scores since found misleading: the initial ones, or half of all."""
+        wanted = initial_count(self._table, self._settings) if may_start else max(len(heading) // 2, 8)
+        misjudged = np.flatnonzero((self._waiting & (heading < self._trusted))[:wanted])
+        return self._to(misjudged[0], self._trusted) if len(misjudged) else None
 
     def _to(self, number: int, rung: int) -> Step:
         trial = self._trials[number]
@@ -183,17 +205,16 @@ class Schedule:
             return None  # their results may change who leads
         finalists = self._table.finalists()
         best = self._risk.safest_first(finalists, top)[0] if len(finalists) else None
-        repeat = None if best is None else self._repeat(best)
+        doubtful = best is not None and self._risk.discounts(np.array([best]))[0] > 0
+        repeat = None if best is None else self._repeat(best, doubtful)
         underway = sum(not run.repeat and run.until is None for run in others)
-        sound = sum(not any(map(self._risk.diverged, self._trials[n].repeats)) for n in finalists[-20:])
         finished = int((rows["state"] == "finished").sum())
-        wanted = out_of_budget or (
-            sound + underway < 1 + (len(rows) >= 2 * RATIO) and finished < 5 + len(finalists) // 2
-        )
+        wanted = out_of_budget or finished + underway < 1 + (len(rows) >= 2 * RATIO)
         spare = Cost() if best is None else self._budget.cost(math.prod(self._repeats))
         for number in self._contenders():
             step = self._to(number, top)
-            if (wanted or self._overtakes(number, best)) and self._budget.allows(self._cost(step) + spare):
+            close = rows["level"][number] == top - 1 or (doubtful and finished < MAX_FINISHED)
+            if (wanted or best is None or (close and self._overtakes(number, best))) and self._budget.allows(self._cost(step) + spare):
                 return step
         if repeat and self._budget.allows(self._cost(repeat)):
             return repeat
@@ -203,17 +224,16 @@ class Schedule:
         steps = [self._to(number, top) for number in self._contenders()] + [Step(rung=top)] * may_start
         return next((step for step in steps if self._budget.allows(Cost(self._cost(step).epochs))), None)
 
-    def _overtakes(self, number: int, best: int | None) -> bool:
-        """Whether a trial was ahead of the best one at the last rung before the end."""
-        rung = self._rows["level"][number]
-        if best is None or rung < self._ladder.top - 1:
-            return False
-        return self._risk.safest_first(np.array([best, number]), rung)[0] == number
+    def _overtakes(self, number: int, best: int) -> bool:
+        """Whether a waiting trial is ahead of where the best one was at that rung, risks counted."""
+        return self._risk.safest_first(np.array([best, number]), self._rows["level"][number])[0] == number
 
-    def _repeat(self, number: int) -> Step | None:
+    def _repeat(self, number: int, doubtful: bool) -> Step | None:
         trial, (count, length) = self._trials[number], self._repeats
         done = [run for run in trial.repeats if run.state != "interrupted"]
-        if len(done) >= count or len(trial.curve) < 2 or any(ignores_seed(run, trial.curve) for run in done):
+        count *= 2 if doubtful and self._settings.repeats is None else 1
+        settled = any(ignores_seed(run, trial.curve) or self._risk.diverged(run) for run in done)
+        if len(done) >= count or len(trial.curve) < 2 or settled:
             return None
         until = max(round(length * len(trial.curve) / self._ladder.typical), 1)
         return Step(trial, min(until, len(trial.curve) - 1), repeat=True)

@@ -9,6 +9,7 @@ from hpo.goal import Goal
 from hpo.history import History
 from hpo.search import pareto
 from hpo.search.ladder import Ladder
+from hpo.surrogate.ranks import ranks
 from hpo.trial import Trial
 
 
@@ -28,8 +29,8 @@ class Table:
                 ("inside", bool),  # it is a configuration of the present space
                 ("current", bool),  # it has run since the objective was last edited
                 ("diverged", bool),
-                ("pace", float),  # seconds for an epoch
-                ("setup", float),  # seconds to start a run, beyond that
+                ("opening", float),  # seconds to its first score, or 0
+                ("pace", float),  # seconds for each later one, or 0
             ],
             align=True,
         )
@@ -71,9 +72,7 @@ class Table:
             row["bound_for"] = sum(epoch <= latest.until for epoch in rungs) - 1 if latest.until else ladder.top
         row["state"], row["current"] = latest.state, latest.edition == self.history.edition
         row["diverged"] = len(reports) < len(record.reports)
-        done = len(record.curve)
-        row["pace"] = (record.seconds - record.setup) / (done - 1) if done > 1 else record.seconds
-        row["setup"] = max(record.setup - row["pace"], 0)
+        row["opening"], row["pace"] = record.setup, (record.seconds - record.setup) / max(len(record.curve) - 1, 1)
 
     def shortfall(self, merit: np.ndarray) -> np.ndarray:
         """For rows of metrics: how far they miss the limits, in all. 0 where they keep to them."""
@@ -99,6 +98,24 @@ class Table:
         return np.flatnonzero(fit & rows["current"] if (fit & rows["current"]).any() else fit)
 
 
+def trusted_rung(rows: np.ndarray) -> int:
+    """The lowest rung from which each one's ranking has foretold the next one's.
+
+    Scores taken during a warm-up may say nothing, or the opposite of what follows. The rank correlation is
+    drawn towards a usual value, since only a few runs, all of them good, go on from a rung.
+    """
+    top = rows["merit"].shape[1] - 1
+    for rung in reversed(range(top)):
+        pairs = rows["merit"][rows["level"] > rung, rung : rung + 2, 0]
+        if len(pairs) >= 3 and np.ptp(pairs[:, 1]):
+            before, after = ranks(pairs[:, 0]), ranks(pairs[:, 1])
+            seen = np.corrcoef(before, after)[0, 1] if np.ptp(before) else 0
+            # To give up on the last rung but one is to train everything in full, so that takes more.
+            if (len(pairs) * seen + 4 * 0.6) / (len(pairs) + 4) < (0.15 if rung < top - 1 else -0.2):
+                return rung + 1
+    return 0
+
+
 def informative(rows: np.ndarray) -> bool:
     """Whether the trials differ at all in their results. Until they do, a GP has nothing to learn."""
     trials, rungs = observations(rows)
@@ -106,7 +123,9 @@ def informative(rows: np.ndarray) -> bool:
 
 
 def observations(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each trial's first rung and its latest. For a failure, the latest is the one that it never reached."""
-    latest = np.where(rows["state"] == "failed", rows["bound_for"], rows["level"])
-    scored, promoted = (np.flatnonzero(rows["placed"] & (latest >= rung)) for rung in (0, 1))
-    return np.concatenate([scored, promoted]), np.concatenate([latest[scored], np.zeros(len(promoted), int)])
+    """The trial and rung of each score that can be trusted, and of each failure, at the rung that it missed."""
+    rungs = np.arange(rows["merit"].shape[1])
+    scored = (rungs >= trusted_rung(rows)) & (rungs <= rows["level"][:, None])
+    failed = (rows["state"] == "failed")[:, None] & (rungs == rows["bound_for"][:, None])
+    trials, at = np.nonzero((scored | failed) & rows["placed"][:, None])
+    return trials, at

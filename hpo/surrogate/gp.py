@@ -23,7 +23,7 @@ from hpo.surrogate.scope import isolated
 # The median and log-deviation of each prior, for standardised scores.
 LENGTHSCALE = (1.2, 1.0)  # at 7 parameters; distances grow with the square root of their number
 PRIORS = {"time": (1.5, 0.7), "local": (1.0, 1.0), "trend": (1.0, 1.0), "own": (0.05, 1.5), "noise": (0.01, 2.0)}
-LINEAR, QUADRATIC, PAIRWISE = 1.0, 4.5, 2.0
+LINEAR, QUADRATIC, PAIRWISE = 1.0, 1.5, 2.0
 JITTER = 1e-6
 
 

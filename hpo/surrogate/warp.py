@@ -3,11 +3,7 @@
 import numpy as np
 from scipy.special import ndtri
 
-
-def ranks(values: np.ndarray) -> np.ndarray:
-    """From 0 to 1, with ties sharing their mean."""
-    _, group, counts = np.unique(values, return_inverse=True, return_counts=True)
-    return ((np.cumsum(counts) - counts / 2) / len(values))[group]
+from hpo.surrogate.ranks import ranks
 
 
 class Warp:
