@@ -46,7 +46,11 @@ def run(file: Annotated[Path, typer.Argument(help="A YAML config.")], overrides:
         config = Config(file, overrides or [])
         with config.located():
             arguments = config.arguments()
-            study = tune(**arguments)
+            try:
+                study = tune(**arguments)
+            except NoResult:  # the report has the tracebacks
+                _draw(load(arguments["path"]))
+                raise
         if study.interrupted:
             raise KeyboardInterrupt
         if not arguments.get("progress", True):
@@ -57,8 +61,11 @@ def run(file: Annotated[Path, typer.Argument(help="A YAML config.")], overrides:
 
 def _draw(study: Study) -> None:
     assert study.path
-    study.plot_posterior().savefig(study.path / "posterior.png")
-    print(f"{'Plot':<12}{study.path / 'posterior.png'}")
+    try:
+        study.plot_posterior().savefig(plot := study.path / "posterior.png")
+    except OSError as error:
+        raise StoreError(f"Can't write the plot: {error}. The study itself is intact.") from None
+    print(f"{'Plot':<12}{plot}")
     print(f"{'Report':<12}{study.write_report()}")
 
 

@@ -9,7 +9,7 @@ from hpo.engine import Engine
 from hpo.errors import Stop, StoreError, UsageError
 from hpo.goal import Direction, Goal
 from hpo.report.views import Views
-from hpo.search import Outlook
+from hpo.search import Outlook, Step
 from hpo.settings import Settings
 from hpo.space import Params, Space
 from hpo.store import Store
@@ -109,6 +109,15 @@ class Study(Views):
             raise UsageError(f"Can't add this trial: {complaint}")
         scores = score if isinstance(score, list) and score and self.engine.settings.epochs else [score]
         return self.engine.add(params, [self.engine.goal.read(each) for each in scores])
+
+    def adopt(self, params: Params) -> Trial:
+        """Starts a trial that something else chose, to be ended as an asked one is.
+
+        Its parameters may lie outside the space: then it informs the search, but is never recommended.
+        """
+        with self.engine._writing() as events:
+            events.append(start := self.engine._start(Step(params=params, origin="added"), managed=False))
+        return self.engine.history.trials[start["trial"]]
 
     def _report(self, trial: Trial, score: Any) -> None:
         self._require_running(run := self._asked(trial))

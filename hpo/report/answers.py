@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from hpo.goal import SCORE
 from hpo.report.findings import Findings
 from hpo.report.terminal import listing, short
 from hpo.search.baselines import untried
@@ -25,7 +26,9 @@ def answers(found: Findings) -> dict[str, str]:
 
 
 def _best(found: Findings, best: Best) -> list[str]:
-    scores = listing({name: best.metrics[name] for name in found.goal.needed})
+    scores = _series(
+        [f"{'a score' if n == SCORE else short(n)} of {short(best.metrics[n])}" for n in found.goal.needed]
+    )
     said = [f"Trial {best.number}, with {listing(best.params)}. It reached {scores}."]
     if best.test_score is not None:
         said.append(f"On the test data it scored {short(best.test_score)}.")
@@ -33,7 +36,7 @@ def _best(found: Findings, best: Best) -> list[str]:
         front = count(len(found.study.pareto_front), "trial")
         said.append(f"It leads on {short(found.goal.metric)}; the Pareto front holds {front}.")
     elif (top := found.trials[found.ranked[0]]).score != best.score:
-        said.append(f"Trial {top.number} scored {short(top.score)}, but is less likely to do so again.")
+        said.append(f"Trial {top.number} scored {short(top.score)}, but the search trusts that less.")
     return said
 
 

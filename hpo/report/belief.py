@@ -22,25 +22,25 @@ class Belief:
     """The default strategy's GP, which works on warped scores."""
 
     def __init__(self, promise: "Promise") -> None:
-        self._posterior = posterior = promise.posteriors[0]
+        self.posterior = posterior = promise.posteriors[0]
         self._bar = (posterior.mean(promise.leaders) if len(promise.leaders) else posterior.warp.values).max()
 
     def band(self, points: np.ndarray) -> Band:
-        return self._posterior.band(points)
+        return self.posterior.band(points)
 
     def middle(self, points: np.ndarray) -> np.ndarray:
-        return self._posterior.unwarp(self._posterior.mean(points))
+        return self.posterior.unwarp(self.posterior.mean(points))
 
     def improvement(self, points: np.ndarray) -> np.ndarray:
         """E[max(g(f) - g(b), 0)] = ∫ P(f > t) dg(t) from b upwards, where g undoes the warp."""
-        mean, sd = self._posterior.predict(points)
+        mean, sd = self.posterior.predict(points)
         levels = self._bar + max((mean + 5 * sd).max() - self._bar, 0) * np.linspace(0, 1, 200) ** 2
         chances = ndtr((mean[:, None] - (levels[1:] + levels[:-1]) / 2) / sd[:, None])
-        return chances @ np.diff(self._posterior.warp.inverse(levels))
+        return chances @ np.diff(self.posterior.warp.inverse(levels))
 
     def left_out(self) -> tuple[np.ndarray, np.ndarray, Band]:
         """Each trial's number and latest rung, and its score there as the other observations predict it."""
-        posterior = self._posterior
+        posterior = self.posterior
         order = np.argsort(-posterior.rungs, kind="stable")
         latest = order[np.unique(posterior.trials[order], return_index=True)[1]]
         mean, sd = (values[latest] for values in posterior.gp.leave_one_out())

@@ -73,8 +73,8 @@ def _front(found: Findings, across: str, up: str, ax: Axes) -> None:
     style.dots(ax, x[feasible], y[feasible], len(x), color=style.SKY, label="finished")
     front = [trial.number for trial in found.study.pareto_front if trial.number < len(x)]
     if len(found.goal.signs) > 1:
-        line = {"ls": "-", "drawstyle": "steps-post"} if len(found.goal.signs) == 2 else {}
-        style.dots(ax, x[front], y[front], marker="D", color=style.BLUE, label="front", **line)
+        line = "-" if len(found.goal.signs) == 2 else ""  # with three metrics, the front is no line
+        style.dots(ax, x[front], y[front], marker="D", color=style.BLUE, label="front", ls=line, ds="steps-pre")
     if found.winner is not None:
         style.dots(ax, x[[found.winner]], y[[found.winner]], **style.BEST)
     style.heading(ax, "Pareto front" if len(found.goal.signs) > 1 else "Score against its limit")

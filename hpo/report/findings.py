@@ -1,7 +1,8 @@
 """A study at one moment, as arrays, with the models that plots and sentences share. Each is fitted on first use."""
 
+from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -47,9 +48,14 @@ class Findings:
         except NoResult:
             return None
 
-    def axes(self, names: Any = None) -> list[str]:
-        """The parameters that the caller names, checked. By default, all that vary."""
-        chosen = self.space.axes if names is None else list(names) if isinstance(names, list | tuple) else [names]
+    def foremost(self, count: int) -> list[str]:
+        """The parameters that vary or, if there are more than `count`, those that matter most."""
+        axes = self.space.axes
+        return axes if len(axes) <= count else list(self.importance or axes)[:count]
+
+    def axes(self, names: str | Sequence[str]) -> list[str]:
+        """The parameters that the caller names, checked."""
+        chosen = list(names) if isinstance(names, list | tuple) else [str(names)]
         for name in chosen:
             if name not in self.space.axes:
                 raise UsageError(f"{name!r} is not a parameter that varies. {nearest(name, self.space.axes)}")
@@ -88,10 +94,9 @@ class Findings:
     def importance(self) -> dict[str, float]:
         if not (model := self.model):
             return {}
-        from hpo.report.importance import shares
+        from hpo.report.importance import shares, surface
 
-        unit = np.ptp(self.scale.clip(self.scores[np.isfinite(self.scores)])) or 1
-        return shares(self.space, lambda points: self.scale.clip(model.middle(points)) / unit)
+        return shares(self.space, surface(self.table, model.posterior))
 
     @cached_property
     def check(self) -> Check | None:

@@ -9,12 +9,34 @@ from collections.abc import Callable
 import numpy as np
 from scipy.stats import qmc
 
+from hpo.report.scales import ScoreScale
+from hpo.search.posterior import MAX_FIT_POINTS, Posterior
+from hpo.search.table import Table
 from hpo.space import Space
+from hpo.surrogate.gp import GP
 
 SAMPLES = 1024
+Function = Callable[[np.ndarray], np.ndarray]
 
 
-def shares(space: Space, function: Callable[[np.ndarray], np.ndarray]) -> dict[str, float]:
+def surface(table: Table, posterior: Posterior) -> Function:
+    """The mean of a GP on the posterior's observations, without its warp.
+
+    The warp ranks scores, so once trials crowd round the best it magnifies their small differences, and
+    even an idle parameter seems to matter. Here only failures and wild scores are moved: to the worst.
+    """
+    rows, numbers, rungs = table.rows(), posterior.trials, posterior.rungs
+    merits = rows["merit"][numbers, rungs, 0]
+    y = np.fmax(merits, ScoreScale("", merits, 1).worst)
+    y = (y - y.min()) / (np.ptp(y) or 1)
+    y = (y - y.mean()) / (y.std() or 1)
+    x, unordered = posterior.rows(rows["point"][numbers], numbers, table.ladder.times[rungs]), table.space.unordered
+    some = np.random.default_rng(0).permutation(len(y))[:MAX_FIT_POINTS]
+    gp = GP(x, y, unordered, GP(x[some], y[some], unordered).fit().fit().z)  # one fit stops short of an exact trend
+    return lambda points: gp.mean(posterior.rows(points))
+
+
+def shares(space: Space, function: Function) -> dict[str, float]:
     """Each axis's index as a share of their sum, the largest first. Empty if the function is flat."""
     size = len(space.axes)
     first, second = np.hsplit(qmc.Sobol(2 * size, rng=0).random(SAMPLES), 2)

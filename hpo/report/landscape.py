@@ -1,7 +1,7 @@
 """Plots of the model over the space: along one parameter, and across two."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -22,11 +22,12 @@ ORIGINS = {
     "random": ("random", "D", style.PURPLE),
     "added": ("added", "^", style.GREEN),
 }
+MAX_PANELS = 12
 NO_MODEL = "No model yet: it needs scores that differ."
 
 
 def posterior(found: Findings, params: str | Sequence[str] | None = None, ax: style.Where = None) -> Figure:
-    names = found.axes(params)
+    names = found.foremost(MAX_PANELS) if params is None else found.axes(params)
     axes = style.panels(ax, len(names) or 1)
     if not names:
         style.blank(axes[0], "Posterior", "No parameter varies.")
@@ -114,14 +115,10 @@ def contour(found: Findings, x: str | None = None, y: str | None = None, ax: sty
     if len(found.space.axes) < 2:
         style.blank(panel, "Predicted score", "This needs two parameters that vary.")
     else:
-        spare = (name for name in _by_importance(found) if name not in named)
+        spare = (name for name in ([] if len(named) == 2 else found.foremost(2)) if name not in named)
         across, up = (ParameterScale(n, found.space[n], 40) for n in (x or next(spare), y or next(spare)))
         _across(found, across, up, panel)
     return style.figure_of([panel])
-
-
-def _by_importance(found: Findings) -> Iterator[str]:
-    yield from found.importance or found.space.axes
 
 
 def _across(found: Findings, across: ParameterScale, up: ParameterScale, ax: Axes) -> None:

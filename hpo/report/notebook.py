@@ -52,7 +52,7 @@ class LivePosterior:
             self._skipped = study
 
     def _draw(self, study: "Study") -> None:
-        figure = study.plot_posterior(self._params, first=len(study.trials))
+        figure = study.plot_posterior(self._params)
         if self._output:
             self._output.update(figure)
         else:

@@ -65,13 +65,12 @@ def _figures(found: Findings) -> Iterator[tuple[str, Figure]]:
     """Each plot that has something to show, with how to read it."""
     if not found.trials:
         return
-    several = len(found.space.axes) > 1
     if len(found.goal.needed) > 1 and found.finished.any():
         yield "How the metrics trade against each other, among the finished trials.", diagnostics.pareto(found)
-    if several and found.importance:
+    if len(found.space.axes) > 1 and found.importance:
         yield "Each parameter's effect, alone and together with others.", diagnostics.importance(found)
         yield "The two parameters that matter most. Lighter is better.", landscape.contour(found)
-    for name in list(several and found.importance or found.space.axes)[:MAX_SLICES]:
+    for name in found.foremost(MAX_SLICES):
         caption = f"The score that the model expects along {short(name)}, and where another trial would gain most."
         yield caption, landscape.posterior(found, name)
     if found.scale.empty:
@@ -129,5 +128,11 @@ def _failures(trials: list[Trial]) -> list[dict[str, Any]]:
 def _as_yaml(values: dict[str, Any]) -> str:
     yaml = YAML(typ="safe", pure=True)
     yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
-    yaml.dump({key: value for key, value in values.items() if value}, text := io.StringIO())
+    yaml.dump(_given(values), text := io.StringIO())
     return text.getvalue()
+
+
+def _given(values: dict[str, Any]) -> dict[str, Any]:
+    """Without what was left unset."""
+    inner = {key: _given(value) if isinstance(value, dict) else value for key, value in values.items()}
+    return {key: value for key, value in inner.items() if value not in (None, {}, [])}

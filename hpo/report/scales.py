@@ -91,7 +91,7 @@ class ScoreScale:
 
     def ticks(self, count: int = 8) -> list[float]:
         """The roundest number in the middle of each of `count` equal stretches."""
-        edges = np.linspace(*self.ends, count + 1)
+        edges = np.linspace(self.ends[0], self.ends[1], count + 1)
         margin = 0.18 * (edges[1] - edges[0])
         return list(map(_roundest, self.inverse(edges[:-1] + margin), self.inverse(edges[1:] - margin)))
 

@@ -105,7 +105,8 @@ def dots(ax: Axes, x: np.ndarray, y: np.ndarray, crowd: int = 0, **look: Any) ->
     if (placed := np.isfinite(x) & np.isfinite(y)).any():
         many = max(crowd, len(x)) > CROWD
         usual: dict[str, Any] = {"marker": "o", "ls": "", "ms": 5.5, "zorder": 3, "rasterized": many}
-        ax.plot(x[placed], y[placed], **usual | look | ({"ms": 2.5, "mew": 0.5, "alpha": 0.6} if many else {}))
+        small: dict[str, Any] = {"ms": 2.5, "mew": 0.5, "alpha": 0.6} if many else {}
+        ax.plot(x[placed], y[placed], **usual | look | small)
 
 
 def outcomes(ax: Axes, x: np.ndarray, y: np.ndarray, finished: np.ndarray, best: int | None = None) -> None:

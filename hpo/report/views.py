@@ -88,10 +88,9 @@ class Views:
 
     def to_dataframe(self) -> Any:
         """A pandas DataFrame with a row for each trial, and the columns of `hpo export`."""
-        study = cast("Study", self)
-        return extra("pandas", "notebook").DataFrame(
-            export.rows(study) or {c: [] for c in ["number", "state", "score", *study.space]}
-        )
+        pandas, study = extra("pandas", "notebook"), cast("Study", self)
+        rows = export.rows(study)
+        return pandas.DataFrame(rows, columns=None if rows else ["number", "state", "score", *study.space])
 
     def _repr_html_(self) -> str:
         return notebook.summary(cast("Study", self))

@@ -1,0 +1,97 @@
+"""Another tool's trials, replayed into a `Study`. Imports do that once; samplers keep the copy up to date."""
+
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from itertools import zip_longest
+from typing import Any
+
+from hpo.errors import UsageError, one_of
+from hpo.goal import Direction, Metrics
+from hpo.search import Outlook
+from hpo.settings import Settings
+from hpo.space import Params, Space, fingerprint
+from hpo.study import Study
+from hpo.trial import Trial
+
+
+@dataclass(frozen=True)
+class Problem:
+    space: dict[str, Any]
+    direction: Direction
+    limits: list[str] = field(default_factory=list)
+
+    def study(self, **settings: Any) -> Study:
+        return Study(self.space, direction=self.direction, limits=self.limits, **settings)
+
+
+@dataclass(frozen=True)
+class Record:
+    params: Params
+    state: str  # running, finished, stopped or failed
+    scores: Sequence[float | Metrics] = ()  # one for each epoch
+    error: str | None = None
+
+
+def imported(problem: Problem, records: Sequence[Record], **settings: Any) -> Study:
+    """A study of the records that have ended. Where they have curves, the longest is taken as a full run."""
+    ended = [record for record in records if record.state != "running"]
+    longest = max((len(record.scores) for record in ended), default=0)
+    study = problem.study(**{"epochs": longest if longest > 1 else None} | settings)
+    if study.trials:
+        raise UsageError(f"{study.path} already holds trials, and these would be added again. Give a new path.", "path")
+    for record in ended:
+        _end(study, study.adopt(record.params), record)
+    return study
+
+
+def _end(study: Study, trial: Trial, record: Record) -> None:
+    engine = study.engine
+    for score in record.scores:
+        engine.score(trial.run, engine.goal.read(score), Outlook())
+    engine.end(trial.run, record.state, record.error)
+
+
+class Mirror:
+    """Proposes what a `Study` with the same seed and the same results would."""
+
+    def __init__(self, seed: int | None, settings: dict[str, Any]) -> None:
+        for name in settings:
+            one_of("a setting", name, ["strategy", "initial", "epsilon", "classic", "trials"])
+        self.seed = Settings.read({"seed": secrets.randbits(31) if seed is None else seed, **settings}).seed
+        self._settings = settings
+        self._problem: Problem | None = None
+        self._study: Study
+
+    def propose(self, problem: Problem, records: Sequence[Record]) -> Params | None:
+        """`records` are all the trials so far, the running ones too. None when the space is used up."""
+        if problem != self._problem or not self._follows(records):
+            self._study = problem.study(seed=self.seed, **self._settings)
+            self._problem = problem
+        known = self._study.trials
+        for record, trial in zip_longest(records, known):
+            trial = trial or self._study.adopt(_completed(self._study.space, record.params))
+            if trial.state == "running" and record.state != "running":
+                _end(self._study, trial, _as_one_score(record))
+        asked = self._study.ask()
+        return dict(asked.params) if asked else None
+
+    def _follows(self, records: Sequence[Record]) -> bool:
+        """Whether the other tool ran what was proposed. If not, or if it lost a trial, the copy is made anew."""
+        known = self._study.trials
+        return len(known) <= len(records) and all(
+            fingerprint(record.params) <= fingerprint(trial.params)
+            for trial, record in zip(known, records, strict=False)
+        )
+
+
+def _as_one_score(record: Record) -> Record:
+    """The other tool does its own early stopping, so a stopped trial counts for what it had reached."""
+    scored = record.scores and record.state != "failed"
+    return replace(record, state="finished" if scored else "failed", scores=record.scores[-1:] if scored else ())
+
+
+def _completed(space: Space, params: Params) -> Params:
+    """A parameter that a trial never asked for did nothing there, so any value serves."""
+    point = space.encode(params)
+    return params if point is None else space.decode(point) | params

@@ -1,0 +1,151 @@
+"""Optuna: our search as its sampler, and studies carried over in either direction."""
+
+import math
+import threading
+import warnings
+import zlib
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+import numpy as np
+
+from hpo.errors import UsageError, extra
+from hpo.goal import SCORE, Goal, Limit, Metrics
+from hpo.integrations.mirror import Mirror, Problem, Record, imported
+from hpo.integrations.optuna_spaces import distribution_of, parameter_of, space_of, storable, widened
+from hpo.space import Params
+from hpo.study import Study
+from hpo.trial import Trial
+
+optuna = extra("optuna", "optuna")
+BaseSampler: Any = optuna.samplers.BaseSampler
+State = optuna.trial.TrialState
+STATES = {"running": State.RUNNING, "finished": State.COMPLETE, "stopped": State.PRUNED, "failed": State.FAIL}
+STATES |= {"paused": State.PRUNED, "interrupted": State.FAIL}
+
+
+class Sampler(BaseSampler):
+    """For `optuna.create_study(sampler=...)`. `settings` are `strategy`, `initial` and `epsilon`, as in `tune`."""
+
+    def __init__(self, seed: int | None = None, **settings: Any) -> None:
+        self._mirror, self._lock = Mirror(seed, settings), threading.Lock()
+        self._proposed: dict[int, Params] = {}  # for running trials, which may not have asked for all of it yet
+
+    def infer_relative_search_space(self, study: Any, trial: Any) -> dict[str, Any]:
+        return {name: d for each in _described(study) for name, d in each.distributions.items()}
+
+    def sample_relative(self, study: Any, trial: Any, search_space: dict[str, Any]) -> Params:
+        if not search_space:
+            return {}
+        with self._lock:
+            problem = _problem(study, space_of(_described(study)))
+            others = [each for each in study.get_trials(deepcopy=False) if each.number != trial.number]
+            records = [record for each in others if (record := self._record(each, problem)).params]
+            proposal = self._proposed[trial.number] = self._mirror.propose(problem, records) or {}
+        return {name: value for name, value in proposal.items() if name in search_space}
+
+    def _record(self, trial: Any, problem: Problem) -> Record:
+        if not trial.state.is_finished():
+            return Record(self._proposed.get(trial.number, {}) | trial.params, "running")
+        self._proposed.pop(trial.number, None)
+        return _ended(trial, problem)
+
+    def sample_independent(self, study: Any, trial: Any, param_name: str, param_distribution: Any) -> Any:
+        """For a parameter that no trial has shown yet: the centre in the first trial, and later anywhere."""
+        rng = np.random.default_rng([self._mirror.seed, trial.number, zlib.crc32(param_name.encode())])
+        return parameter_of(param_distribution).decode(rng.random() if trial.number else 0.5)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Users pickle a sampler to resume with it, and a lock can't be pickled."""
+        return {name: value for name, value in vars(self).items() if name != "_lock"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state, _lock=threading.Lock())
+
+
+def _described(study: Any) -> list[Any]:
+    """The trials that show the space. One that failed or still runs may not have asked for every parameter."""
+    whole = study.get_trials(deepcopy=False, states=[State.COMPLETE, State.PRUNED])
+    return [t for t in whole if t.params] or study.get_trials(deepcopy=False, states=[State.FAIL])
+
+
+def _problem(study: Any, space: dict[str, Any]) -> Problem:
+    ways = [direction.name.lower() for direction in study.directions]
+    names = study.metric_names or ([SCORE] if len(ways) == 1 else [f"value{i}" for i in range(len(ways))])
+    constraints = dict.fromkeys(name for trial in _described(study) for name in trial.constraints)
+    return Problem(space, dict(zip(names, ways, strict=True)), [f"{name} <= 0" for name in constraints])
+
+
+def _ended(trial: Any, problem: Problem) -> Record:
+    state = next(ours for ours, theirs in STATES.items() if theirs == trial.state)
+    error = trial.user_attrs.get("error", "It failed in Optuna.") if state == "failed" else None
+    return Record(trial.params, state, _scores(trial, problem), error and str(error))
+
+
+def _scores(trial: Any, problem: Problem) -> list[Metrics]:
+    """Its intermediate values, the last of them amended by the result. To Optuna, an unset constraint is met."""
+    names = list(problem.direction)
+    values = [[value] for _, value in sorted(trial.intermediate_values.items())] if len(names) == 1 else []
+    if trial.values:
+        values[-1:] = [trial.values]
+    limited = [limit.removesuffix(" <= 0") for limit in problem.limits]
+    constraints = {name: trial.constraints.get(name, 0.0) for name in limited}
+    return [constraints | dict(zip(names, each, strict=True)) for each in values]
+
+
+def from_optuna(study: Any, space: dict[str, Any] | None = None, **settings: Any) -> Study:
+    """The trials that have ended, as a study to plot or to continue. `settings` are those of `hpo.Study`."""
+    if not isinstance(study, optuna.Study):
+        raise UsageError(f"from_optuna takes an optuna.Study (got {study!r}). Open one with optuna.load_study.")
+    trials = study.get_trials(deepcopy=False)
+    if space is None:
+        space = {name: widened(p, _values(trials, name)) for name, p in space_of(_described(study)).items()}
+    if not space:
+        raise UsageError("No trial of this Optuna study has ended, so its space is unknown. Pass space=.", "space")
+    problem = _problem(study, space)
+    return imported(problem, [_ended(t, problem) for t in trials if t.state.is_finished()], **settings)
+
+
+def _values(trials: Sequence[Any], name: str) -> list[Any]:
+    return [trial.params[name] for trial in trials if name in trial.params]
+
+
+def to_optuna(study: Study, storage: Any = None, name: str | None = None) -> Any:
+    """A new Optuna study with these trials. optuna-dashboard opens a `storage` such as sqlite:///hpo.db."""
+    goal, trials = study.engine.goal, study.trials
+    known = {key: distribution_of(widened(p, _values(trials, key))) for key, p in study.space.items()}
+    name = name or (study.path.name if study.path else "hpo")
+    try:
+        exported = optuna.create_study(storage=storage, study_name=name, directions=list(goal.directions.values()))
+    except optuna.exceptions.DuplicatedStudyError:
+        raise UsageError(f"{storage} already has a study called {name!r}. Pass another name=.", "name") from None
+    if list(goal.directions) != [SCORE]:
+        with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
+            exported.set_metric_names(list(goal.directions))
+    exported.add_trials(_frozen(trial, goal, known) for trial in trials)
+    return exported
+
+
+def _frozen(trial: Trial, goal: Goal, known: dict[str, Any]) -> Any:
+    state, metrics = STATES[trial.state], trial.metrics
+    params = {name: storable(value) for name, value in trial.params.items() if name in known}
+    frozen = optuna.trial.create_trial(
+        state=state,
+        values=[metrics[name] for name in goal.signs] if metrics and state in (State.COMPLETE, State.PRUNED) else None,
+        params=params,
+        distributions={name: known[name] for name in params},
+        intermediate_values=dict(enumerate(trial.curve, 1)) if trial.epochs or len(trial.curve) > 1 else None,
+        user_attrs={"seed": trial.run.seed, "origin": trial.origin} | ({"error": trial.error} if trial.error else {}),
+        constraints=dict(_constraint(limit, metrics) for limit in goal.limits) if state == State.COMPLETE else None,
+    )
+    if (run := trial.record).times and state != State.RUNNING:
+        frozen.datetime_start = datetime.fromtimestamp(run.times[-1] - run.seconds)
+        frozen.datetime_complete = datetime.fromtimestamp(run.times[-1])
+    return frozen
+
+
+def _constraint(limit: Limit, metrics: Metrics) -> tuple[str, float]:
+    """A name, and a value that is at most 0 where the limit holds."""
+    name = f"{limit.metric} {'under' if limit.sign > 0 else 'over'} {limit.bound:g}"
+    return name, limit.sign * (limit.bound - metrics[limit.metric]) if limit.metric in metrics else math.inf

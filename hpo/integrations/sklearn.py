@@ -1,0 +1,112 @@
+"""scikit-learn: our search in place of `RandomizedSearchCV`."""
+
+import math
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from hpo.errors import UsageError, extra, whole
+from hpo.parameters import Float, Int
+from hpo.study import Study
+
+sklearn = extra("sklearn", "sklearn")
+BaseSearchCV: Any = extra("sklearn.model_selection._search", "sklearn").BaseSearchCV
+
+
+class SearchCV(BaseSearchCV):
+    """Takes the arguments of `RandomizedSearchCV` and has its attributes, with the `hpo.Study` as `study_`.
+
+    `space` holds hpo's parameters, lists of choices, or SciPy's `uniform`, `loguniform` and `randint`.
+    """
+
+    def __init__(
+        self,
+        estimator: Any,
+        space: Mapping[str, Any],
+        *,
+        n_iter: int = 30,
+        scoring: Any = None,
+        n_jobs: int | None = None,
+        refit: Any = True,
+        cv: Any = None,
+        verbose: int = 0,
+        pre_dispatch: int | str = "2*n_jobs",
+        random_state: Any = None,
+        error_score: Any = math.nan,
+        return_train_score: bool = False,
+    ) -> None:
+        self.space, self.n_iter, self.random_state = space, n_iter, random_state
+        super().__init__(
+            estimator,
+            scoring=scoring,
+            n_jobs=n_jobs,
+            refit=refit,
+            cv=cv,
+            verbose=verbose,
+            pre_dispatch=pre_dispatch,
+            error_score=error_score,
+            return_train_score=return_train_score,
+        )
+
+    def __sklearn_tags__(self) -> Any:
+        """The data goes to the estimator untouched, so the search takes whatever that takes."""
+        tags, inner = super().__sklearn_tags__(), sklearn.utils.get_tags(self.estimator)
+        tags.input_tags, tags.target_tags.multi_output = inner.input_tags, inner.target_tags.multi_output
+        return tags
+
+    def _run_search(self, evaluate_candidates: Callable[..., dict[str, Any]]) -> None:
+        study, errors = self._new_study(), []
+        splits = _SameSplits(self.cv) if hasattr(self.cv, "split") else None
+        while trial := study.ask():
+            try:
+                results = evaluate_candidates([dict(trial.params)], splits)
+            except ValueError as error:
+                # scikit-learn gives up on a batch in which every fit failed, and ours hold one candidate.
+                if self.error_score == "raise" or "fits failed" not in str(error):
+                    raise
+                study.fail(trial, str(error).strip())
+                errors.append(error)
+            else:
+                study.tell(trial, results[self._target(results)][-1])
+        if len(errors) == len(study.trials):
+            raise errors[-1]
+        if errors:
+            message = f"{len(errors)} candidates failed on every fold. They are in study_.trials, not in cv_results_."
+            warnings.warn(message, sklearn.exceptions.FitFailedWarning, stacklevel=2)
+        self.study_ = study
+
+    def _new_study(self) -> Study:
+        seed = self.random_state
+        if not isinstance(seed, int):
+            seed = int(sklearn.utils.check_random_state(seed).randint(2**31 - 1))
+        space = {n: _parameter(n, p) for n, p in self.space.items()} if isinstance(self.space, Mapping) else self.space
+        return Study(space, direction="maximize", seed=seed, trials=whole("n_iter", self.n_iter, 1))
+
+    def _target(self, results: dict[str, Any]) -> str:
+        for key in ("mean_test_score", f"mean_test_{self.refit}"):
+            if key in results:
+                return key
+        raise UsageError("With several scorers, refit must name the one to search by, as in refit='accuracy'.", "refit")
+
+
+class _SameSplits:
+    """A splitter that shuffles would give each candidate other folds, and so other luck."""
+
+    def __init__(self, splitter: Any) -> None:
+        self._splitter, self._splits = splitter, list[Any]()
+        self.get_n_splits = splitter.get_n_splits
+
+    def split(self, *data: Any, **metadata: Any) -> list[Any]:
+        self._splits = self._splits or list(self._splitter.split(*data, **metadata))
+        return self._splits
+
+
+def _parameter(name: str, given: Any) -> Any:
+    if not hasattr(given, "rvs"):
+        return list(given) if isinstance(given, tuple | range | np.ndarray) else given
+    kind = getattr(getattr(given, "dist", None), "name", None)
+    if kind not in ("uniform", "loguniform", "reciprocal", "randint"):
+        raise UsageError(f"space.{name}: the search needs bounds, not a {kind} distribution. Use hpo.Float(low, high).")
+    return Int(*given.support()) if kind == "randint" else Float(*given.support(), log=kind != "uniform")

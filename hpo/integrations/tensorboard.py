@@ -1,0 +1,31 @@
+"""TensorBoard: a callback for `hpo.tune` that logs every run's curve, and each finished trial's parameters."""
+
+import os
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from hpo.errors import extra
+from hpo.report.terminal import short
+from hpo.study import Study
+from hpo.trial import Trial
+
+extra("tensorboard", "tensorboard")
+SummaryWriter: Any = extra("torch.utils.tensorboard", "tensorboard").SummaryWriter
+
+
+class TensorBoard:
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        self._folder, self._logged = Path(folder), Counter[int]()
+
+    def __call__(self, study: Study, trial: Trial) -> None:
+        run, attempt = trial.runs[-1], len(trial.runs) - 1
+        name = f"trial{trial.number}" + f".{'repeat' if run.repeat else 'rerun'}{attempt}" * (attempt > 0)
+        with SummaryWriter(self._folder / name) as writer:
+            for epoch in range(self._logged[run.id], len(run.reports)):
+                for metric, value in run.reports[epoch].items():
+                    writer.add_scalar(metric, value, epoch + 1, run.times[epoch])
+            if run.state == "finished" and not run.repeat:
+                params = {n: v if isinstance(v, int | float) else short(v) for n, v in trial.params.items()}
+                writer.add_hparams(params, {f"final/{n}": value for n, value in run.metrics.items()}, run_name=".")
+        self._logged[run.id] = len(run.reports)

@@ -1,0 +1,183 @@
+import io
+import subprocess
+import sys
+
+import matplotlib
+import numpy as np
+import pytest
+from matplotlib.figure import Figure
+from scipy.stats import norm
+
+import hpo
+from hpo.report.findings import Findings
+from hpo.report.scales import ScoreScale
+
+PLOTS = ["posterior", "contour", "progress", "curves", "importance", "cross_validation", "pareto"]
+
+
+def line(ax, label):
+    return next(line for line in ax.lines if line.get_label() == label)
+
+
+def legend(ax):
+    return [text.get_text() for text in ax.get_legend().get_texts()]
+
+
+@pytest.mark.filterwarnings("error", "ignore:Glyph")
+def test_every_plot_draws_any_study(any_study):
+    for name in PLOTS:
+        figure = getattr(any_study, f"plot_{name}")()
+        figure.savefig(io.BytesIO(), format="raw", dpi=30)
+        assert isinstance(figure, Figure)
+        assert figure.axes[0].has_data() or figure.axes[0].texts, f"{name} shows nothing and doesn't say why"
+
+
+@pytest.mark.parametrize("name", PLOTS)
+def test_a_plot_goes_on_the_callers_axes(studies, name):
+    figure = Figure()
+    axes = figure.subplots(1, 2)
+    assert getattr(studies("two metrics"), f"plot_{name}")(ax=axes) is figure
+    assert axes[0].has_data()
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda study: study.plot_posterior("m"), "not a parameter that varies"),
+        (lambda study: study.plot_posterior(ax=Figure().subplots()), "ax must be 2 matplotlib axes"),
+        (lambda study: study.plot_posterior(first=-1), "first must be at least 0"),
+        (lambda study: study.plot_contour("x", "x"), "Name two parameters"),
+        (lambda study: study.plot_progress("epoch"), "Did you mean epochs"),
+        (lambda study: study.write_report(), "Name a file"),
+    ],
+)
+def test_a_bad_call_names_its_fix(studies, call, message):
+    with pytest.raises(hpo.UsageError, match=message):
+        call(studies("one trial"))
+
+
+def test_the_posterior_tells_origins_and_cut_runs_apart(studies):
+    study = studies("staged")
+    above, below = study.plot_posterior().axes
+    assert above.get_xscale() == "log" and below.get_xlabel() == "lr"
+    assert {"mean", "90% band", "initial", "queried", "hollow: cut short", "best"} <= set(legend(above))
+    assert line(above, "best").get_xydata().tolist() == [[study.best.params["lr"], study.best.score]]
+    squares = {x for each in above.lines if each.get_marker() == "s" for x in each.get_xdata()}
+    hollow = {x for each in above.lines if each.get_markerfacecolor() == "white" for x in each.get_xdata()}
+    assert squares == {t.params["lr"] for t in study.trials if t.origin == "initial"}
+    assert hollow == {t.params["lr"] for t in study.trials if t.state != "finished"}
+
+
+def test_good_accuracies_stay_apart_beside_chance_level(studies):
+    ax = studies("staged").plot_posterior().axes[0]
+    to_height = ax.transData + ax.transAxes.inverted()
+    chance, good, better = to_height.transform([(0.01, 0.1), (0.01, 0.97), (0.01, 0.985)])[:, 1]
+    assert 0 < chance < good < better - 0.15 < better < 1
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("unit, offset", [(1, 0), (1e-9, 0), (1, 1e9)])
+def test_a_wild_score_takes_no_room_from_the_others(sign, unit, offset):
+    scores = offset - sign * unit * np.array([0.3, 0.31, 0.33, 0.4, 0.5, 0.9, 1e50])
+    scale = ScoreScale("loss", scores, sign)
+    heights = (scale.forward(scale.clip(scores)) - scale.ends[0]) / np.ptp(scale.ends)
+    assert ((heights > 0) & (heights < 1)).all() and np.ptp(heights[:-1]) > 0.7
+    assert (np.diff(scale.ticks()) > 0).all()
+
+
+@pytest.mark.parametrize("direction", ["maximize", "minimize"])
+def test_expected_improvement_is_in_the_scores_units(search, direction):
+    study = search({"x": hpo.Float(0, 1)}, lambda x: 100 * np.sin(9 * x), 6, direction)
+    promise, points = study.engine.search.promise(), np.linspace(0, 1, 20)[:, None]
+    posterior = promise.posteriors[0]
+    mean, sd = posterior.predict(points)
+    draws = posterior.unwarp(mean + sd * norm.ppf((np.arange(50_000)[:, None] + 0.5) / 50_000))
+    gains = np.maximum(posterior.sign * (draws - posterior.unwarp(posterior.mean(promise.leaders).max())), 0).mean(0)
+    assert Findings(study).belief.improvement(points) == pytest.approx(gains, abs=0.01 * gains.max())
+
+
+def test_the_classic_plot_peaks_where_that_strategy_goes_next(search):
+    study = search({"x": hpo.Float(0, 10)}, lambda x: np.sin(x), 4, strategy="classic", initial=4, epsilon=0)
+    outline = study.plot_posterior().axes[1].collections[0].get_paths()[0].vertices
+    hpo.tune(lambda x: 0, study.space, direction="maximize", study=study, trials=5, strategy="classic", epsilon=0)
+    assert outline[outline[:, 1].argmax(), 0] == pytest.approx(study.trials[-1].params["x"], abs=0.15)
+
+
+def test_looking_back_ignores_later_trials(search):
+    early, late = (search({"x": hpo.Float(0, 1)}, lambda x: np.sin(9 * x), n, strategy="sobol") for n in (5, 9))
+    then, back = (line(study.plot_posterior(first=5).axes[0], "mean").get_ydata() for study in (early, late))
+    assert back == pytest.approx(then)
+
+
+def test_a_conditional_parameter_is_sliced_where_it_applies(studies):
+    study = studies("conditional")
+    x, y = line(study.plot_posterior("momentum").axes[0], "mean").get_data()
+    assert y[np.searchsorted(x, [0.3, 0.9])] == pytest.approx([0.3, 0.9], abs=0.2)
+    assert line(study.plot_posterior("beta").axes[0], "mean").get_ydata().max() < 0.6
+
+
+def test_the_contour_is_lightest_at_the_optimum(search):
+    space = {"a": hpo.Float(1e-4, 1, log=True), "b": [1, 2, 3, 4]}
+    study = search(space, lambda a, b: (np.log10(a) + 3) ** 2 + (b - 3) ** 2, 30, "minimize", strategy="sobol")
+    ax = study.plot_contour("a", "b").axes[0]
+    heights = ax.collections[0].get_array()
+    row, column = np.unravel_index(heights.argmin(), heights.shape)
+    assert ax.get_yticklabels()[row].get_text() == "3" and 4 * column / 39 - 4 == pytest.approx(-3, abs=0.4)
+
+
+def test_progress_counts_every_epoch_and_no_time_between_calls(studies, monkeypatch):
+    study = studies("staged")
+    x, y = line(study.plot_progress("epochs").axes[0], "best so far").get_data()
+    assert x[-1] == study.epochs_spent and y[-1] == max(trial.score for trial in study.trials)
+
+    now, study = [1e9], None
+    monkeypatch.setattr("time.time", lambda: now[0])
+
+    def ten_seconds(x):
+        now[0] += 10
+        return x
+
+    for trials in (2, 4):
+        study = hpo.tune(ten_seconds, {"x": hpo.Float(0, 1)}, direction="maximize", trials=trials, study=study)
+        now[0] += 86_400
+    assert line(study.plot_progress("seconds").axes[0], "finished").get_xdata().tolist() == [10, 20, 30, 40]
+
+
+def test_curves_mark_stops_and_promotions(studies):
+    study = studies("staged")
+    ax = study.plot_curves().axes[0]
+    stopped = sorted(len(t.curve) for t in study.trials if t.state == "stopped")
+    assert sorted(line(ax, "cut short").get_xdata()) == stopped
+    assert list(line(ax, "promoted").get_xdata()).count(1) == sum(len(t.curve) > 1 for t in study.trials)
+
+
+def test_cross_validation_follows_a_smooth_function_but_not_noise(search):
+    rng, fits = np.random.default_rng(0), []
+    for objective in (lambda x: np.sin(5 * x), lambda x: rng.normal()):
+        ax = search({"x": hpo.Float(0, 1)}, objective, 30, "minimize", strategy="sobol").plot_cross_validation().axes[0]
+        fits.append(np.corrcoef(*line(ax, "finished").get_data())[0, 1])
+    assert fits[0] > 0.95 and fits[1] < 0.5
+
+
+def test_the_pareto_plot_marks_the_front(studies):
+    study = studies("two metrics")
+    front = [[trial.metrics["cost"], trial.metrics["gain"]] for trial in study.pareto_front]
+    assert line(study.plot_pareto().axes[0], "front").get_xydata().tolist() == front
+
+
+def test_a_label_is_never_read_as_a_formula(studies):
+    with matplotlib.rc_context({"svg.fonttype": "none"}):
+        studies("nasty text").plot_importance().savefig(svg := io.StringIO(), format="svg")
+    assert ">$x^$  " in svg.getvalue()
+
+
+def test_nothing_heavy_loads_before_it_is_needed():
+    code = """if True:
+        import sys, hpo, hpo.cli
+        study = hpo.Study({"x": hpo.Float(0, 1)}, direction="maximize")
+        study.add({"x": 0.5}, 1), study._repr_html_()
+        assert not {"matplotlib", "torch", "scipy", "jinja2"} & sys.modules.keys()
+        study.plot_posterior()
+        assert not {"matplotlib.pyplot", "torch"} & sys.modules.keys()
+    """
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
