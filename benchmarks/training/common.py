@@ -55,7 +55,7 @@ def mlp() -> nn.Module:
     return nn.Sequential(nn.Flatten(), nn.Linear(784, 128), nn.ReLU(), nn.Linear(128, 10))
 
 
-def normalised_cnn() -> nn.Module:
+def normalised_cnn(width: int = 8) -> nn.Module:
     def block(inputs: int, outputs: int) -> list[nn.Module]:
         return [
             nn.Conv2d(inputs, outputs, 3, bias=False),
@@ -64,7 +64,7 @@ def normalised_cnn() -> nn.Module:
             nn.MaxPool2d(2),
         ]
 
-    return nn.Sequential(*block(1, 8), *block(8, 16), nn.Flatten(), nn.Linear(400, 10))
+    return nn.Sequential(*block(1, width), *block(width, 2 * width), nn.Flatten(), nn.Linear(50 * width, 10))
 
 
 def seconds(work: Epoch) -> float:

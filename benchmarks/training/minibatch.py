@@ -51,6 +51,7 @@ TABULAR: dict[str, Callable[[], nn.Module]] = {
 }
 IMAGES: dict[str, Callable[[], nn.Module]] = {
     "normalised_cnn": common.normalised_cnn,
+    "wider_normalised_cnn": partial(common.normalised_cnn, 32),
     "two_layer_cnn": two_layer_cnn,
     "one_layer_cnn": one_layer_cnn,
     "residual_mlp": partial(ResidualMLP, 784, 128, 10),

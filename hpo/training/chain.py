@@ -40,8 +40,6 @@ class Chain:
             if isinstance(module, nn.Conv2d):
                 each = example[0, 0].nbytes * (module.weight[0].numel() + module.out_channels)
                 self.piece = max(CACHE_BYTES * torch.get_num_threads() // each, 1)
-                # Once glibc has freed a block this large, it reuses smaller ones instead of remapping them.
-                torch.empty(31 * 2**20, dtype=torch.uint8, device="cpu")
 
     def forward(self, x: Tensor) -> Tensor:
         parts = x.split(self.piece or len(x))
@@ -79,7 +77,7 @@ class Chain:
 
 def as_chain(model: nn.Module, loss: Loss, x: Tensor, y: Tensor) -> Chain | None:
     """The model as a chain, if every layer of it is one whose behaviour is known. `x` and `y` are a batch."""
-    modules = _flattened(model)
+    modules = layers_of(model)
     weights = [p for module in modules for p in module.parameters()]
     is_plain = (
         loss in layers.LOSSES
@@ -92,6 +90,15 @@ def as_chain(model: nn.Module, loss: Loss, x: Tensor, y: Tensor) -> Chain | None
     return Chain(modules, loss, x[:1]) if is_plain else None
 
 
+def layers_of(model: nn.Module) -> list[nn.Module]:
+    """A Sequential's layers, with pooling before ReLU: they commute, and then ReLU has less to do."""
+    modules = _flattened(model)
+    for i in range(len(modules) - 1):
+        if type(modules[i]) is nn.ReLU and type(modules[i + 1]) is nn.MaxPool2d:
+            modules[i], modules[i + 1] = modules[i + 1], modules[i]
+    return modules
+
+
 def _flattened(model: nn.Module) -> list[nn.Module]:
     if type(model) is nn.Sequential:
         return [leaf for child in model for leaf in _flattened(child)]
@@ -100,10 +107,9 @@ def _flattened(model: nn.Module) -> list[nn.Module]:
 
 def _is_stem(*modules: Any) -> bool:
     """Whether these three layers are what `conv_pool` computes."""
-    kinds = [type(module) for module in modules]
-    if kinds not in ([nn.Conv2d, nn.ReLU, nn.MaxPool2d], [nn.Conv2d, nn.MaxPool2d, nn.ReLU]):
+    if [type(module) for module in modules] != [nn.Conv2d, nn.MaxPool2d, nn.ReLU]:
         return False
-    conv, pool = modules[0], modules[kinds.index(nn.MaxPool2d)]
+    conv, pool, _ = modules
     plain_conv = (conv.stride, conv.dilation, conv.groups, conv.padding_mode) == ((1, 1), (1, 1), 1, "zeros")
     small_square = conv.kernel_size[0] == conv.kernel_size[1] and conv.weight[0].numel() <= LARGEST_PATCH
     plain_pool = (pool.stride, pool.padding, pool.dilation, pool.ceil_mode) == (pool.kernel_size, 0, 1, False)
@@ -123,7 +129,7 @@ def _steps(modules: list[Any], training: bool) -> Iterator[Callable[..., layers.
     has_stem = type(modules[0]) is nn.Conv2d
     is_first = not has_stem
     if has_stem:
-        conv, p = modules[0], modules[2 if type(modules[1]) is nn.ReLU else 1].kernel_size
+        conv, p = modules[0], modules[1].kernel_size
         padding = tuple(conv._reversed_padding_repeated_twice)
         yield partial(conv_pool, **_weights(conv), padding=padding, p=p, training=training)
         modules = modules[3:]

@@ -1,4 +1,4 @@
-"""A network's first convolution, with the ReLU and max-pooling after it, as one CPU layer for `chain`.
+"""A network's first convolution, with the max-pooling and ReLU after it, as one CPU layer for `chain`.
 
 The convolution is a table of patches times the filters. Pooling keeps one output in p², so the filters'
 gradient is a weighted sum of the winning rows alone: an embedding bag, with 1/p² of the usual arithmetic.
@@ -31,7 +31,6 @@ def conv_pool(x: Tensor, weight: Tensor, bias: Tensor | None, padding: tuple, p:
     table = _patches(x, k, layout)
     outputs = product_by_onednn(table, weight.permute(2, 3, 1, 0).contiguous().view(-1, filters), bias)
     pooled, winners = _pool(outputs.view(n, p * p, -1), training)
-    # ReLU commutes with pooling, and after it has p² times less to do.
     y = _scratch("y", x.dtype, n, filters, layout.windows).copy_(pooled.view(n, -1, filters).mT).relu_()
 
     def back(grad: Tensor) -> tuple:

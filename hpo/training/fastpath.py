@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor, nn
 
-from hpo.training.chain import Chain, as_chain
+from hpo.training.chain import Chain, as_chain, layers_of
 from hpo.training.data import Batch, Examples, pieces
 from hpo.training.devices import RandomStream, autocast
 from hpo.training.losses import LOSSES, Loss
@@ -15,6 +15,7 @@ from hpo.training.probe import PROBED, are_close, has_batch_norm, has_hooks, pro
 
 CACHE_BYTES = 4 * 2**20  # the activations that a core should work on at a time
 SMALLEST_PIECE = 16
+LANES = 16
 
 
 @dataclass(frozen=True)
@@ -52,18 +53,20 @@ class Autograd:
 
 def fastest(model: nn.Module, loss: Loss, examples: Examples, size: int, precision: str) -> Chain | Autograd:
     x, y = examples.fetch(examples.rows[:PROBED])
-    engine = Autograd(model, loss, precision)
     if not x.is_cpu or precision == "bfloat16" or has_hooks(model):
-        return engine
+        return Autograd(model, loss, precision)
+    if not any(isinstance(layer, nn.Conv2d) for layer in model.modules()):
+        return as_chain(model, loss, x, y) or Autograd(model, loss)
+    # Once glibc has freed a block this large, it reuses smaller ones instead of mapping new pages each step.
+    torch.empty(31 * 2**20, dtype=torch.uint8, device="cpu")
     if chain := as_chain(model, loss, x, y):
         return chain
-    # Only convolutions gain from the rest: other layers use each weight too seldom to be held up by the data.
-    if any(isinstance(layer, nn.Conv2d) for layer in model.modules()):
-        with suppress(Exception):  # a model that cannot be copied or probed just goes without
-            # A loss of the user's may weigh the examples, and then a mean of means is not the mean.
-            if loss in LOSSES.values() and examples.on_device:
-                engine = replace(engine, piece=_piece(model, x, size))
-            engine = replace(engine, channels_last=_takes_channels_last(engine, x))
+    engine = Autograd(nn.Sequential(*layers_of(model)), loss)
+    with suppress(Exception):  # a model that cannot be copied or probed just goes without
+        # A loss of the user's may weigh the examples, and then a mean of means is not the mean.
+        if loss in LOSSES.values() and examples.on_device:
+            engine = replace(engine, piece=_piece(model, x, size))
+        engine = replace(engine, channels_last=_takes_channels_last(engine, x))
     return engine
 
 
@@ -83,6 +86,9 @@ def _piece(model: nn.Module, x: Tensor, size: int) -> int | None:
 @torch.no_grad()
 def _takes_channels_last(engine: Autograd, x: Tensor) -> bool:
     """The layout that the CPU's kernels prefer. It breaks `view`, and may move a dropout's mask."""
+    widths = [layer.num_features for layer in engine.model.modules() if isinstance(layer, nn.BatchNorm2d)]
+    if any(width % LANES for width in widths):  # batch normalisation is slow on a part-filled vector
+        return False
     outputs = []
     for channels_last in (False, True):
         twin = replace(engine, model=copy.deepcopy(engine.model).train(), channels_last=channels_last)

@@ -29,6 +29,11 @@ class Centred(nn.Module):
         return x - x.mean(0)
 
 
+class Viewed(nn.Module):
+    def forward(self, x):
+        return x.view(len(x), -1)
+
+
 class Doubled(nn.ReLU):
     def forward(self, x):
         return 2 * super().forward(x)
@@ -77,6 +82,9 @@ def test_the_mnist_fast_path_gives_the_plain_networks_loss_and_gradients(count):
         (lambda: cnn(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.MaxPool2d(2)), "plain"),
         (lambda: cnn(nn.Conv2d(3, 4, 3), Centred(), nn.MaxPool2d(2)), "plain"),
         (lambda: cnn(nn.Conv2d(3, 4, 3), nn.Dropout2d(0.5), nn.MaxPool2d(2)), "plain"),
+        (lambda: cnn(nn.Conv2d(3, 16, 3), nn.BatchNorm2d(16), nn.ReLU(True), nn.MaxPool2d(2)), "plain"),
+        (lambda: cnn(nn.Conv2d(3, 4, 3), nn.Dropout(0.5), nn.MaxPool2d(2)), "plain"),
+        (lambda: cnn(nn.Conv2d(3, 4, 3), Viewed()), "pieces"),
         (hooked, "plain"),
         (tied, "plain"),
     ],
