@@ -4,6 +4,7 @@ A small MLP gains by skipping autograd's bookkeeping. A CNN gains by a faster fi
 taking each batch in pieces that stay in cache.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -42,7 +43,7 @@ class Chain:
                 self.piece = max(CACHE_BYTES * torch.get_num_threads() // each, 1)
 
     def forward(self, x: Tensor) -> Tensor:
-        parts = x.split(self.piece or len(x))
+        parts = x.tensor_split(math.ceil(len(x) / (self.piece or len(x))))
         return torch.cat([self._run(part, training=False)[0].clone() for part in parts])
 
     def backward(self, batch: Batch) -> tuple[Tensor, int]:

@@ -3,16 +3,14 @@
 The convolution is a table of patches times the filters. Pooling keeps one output in p², so the filters'
 gradient is a weighted sum of the winning rows alone: an embedding bag, with 1/p² of the usual arithmetic.
 
-Every array has the example as its first axis, and the large ones keep their memory from call to call. Each
-thread then works on the same addresses throughout. Passing them between cores' caches costs more than the
-arithmetic does.
+Every array has the example as its first axis, and keeps its memory from call to call. Each thread then works
+on the same addresses throughout. Passing them between cores' caches costs more than the arithmetic does.
 
 Notation: n examples, k × k filters, p × p pooling windows.
 """
 
 import threading
 from functools import lru_cache, partial
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -20,79 +18,80 @@ from torch.nn import functional as F
 
 from hpo.training.layers import Output, product_by_onednn
 
-_kept = threading.local()
+aten = torch.ops.aten
 
 
 def conv_pool(x: Tensor, weight: Tensor, bias: Tensor | None, padding: tuple, p: int, training: bool) -> Output:
     """What it gives is valid until the next call. The images get no gradient."""
     x = F.pad(x, padding) if any(padding) else x
-    n, (filters, channels, k, _) = len(x), weight.shape
-    layout = _layout(x.shape, k, p)
-    table = _patches(x, k, layout)
+    n, (filters, channels, k, _) = x.shape[0], weight.shape
+    space = _workspace(threading.get_ident(), x.shape, x.dtype, filters, k, p)
+    table = space.cut_patches(x)
     outputs = product_by_onednn(table, weight.permute(2, 3, 1, 0).contiguous().view(-1, filters), bias)
-    pooled, winners = _pool(outputs.view(n, p * p, -1), training)
-    y = _scratch("y", x.dtype, n, filters, layout.windows).copy_(pooled.view(n, -1, filters).mT).relu_()
+    y = space.pool(outputs, with_places=training).relu_()
 
     def back(grad: Tensor) -> tuple:
-        weights = torch.ops.aten.threshold_backward.grad_input(grad.view_as(y), y, 0, grad_input=y).flatten(0, 1)
-        rows = _scratch("rows", torch.int32, *y.shape).copy_(winners.view(n, -1, filters).mT)
-        bags = torch.add(layout.first_rows, rows, alpha=layout.windows, out=rows).flatten(0, 1)
-        sums = F.embedding_bag(bags, table, mode="sum", per_sample_weights=weights)
+        aten.threshold_backward.grad_input(grad, y, 0, grad_input=y)
+        sums = F.embedding_bag(space.winning_rows(), table, space.bags, mode="sum", per_sample_weights=y.view(-1))
         for_weight = sums.view(n, filters, k, k, channels).sum(0).permute(0, 3, 1, 2).contiguous()
-        return None, for_weight, None if bias is None else y.sum(2).sum(0)
+        return None, for_weight, None if bias is None else y.sum((2, 3)).sum(0)
 
-    return y.view(n, filters, *layout.grid), back
-
-
-def _pool(outputs: Tensor, with_places: bool) -> tuple[Tensor, Tensor]:
-    """The maximum along the middle of three axes and, if asked for, its place."""
-    n, size, width = outputs.shape
-    pooled, places = _scratch("pooled", outputs.dtype, n, width), _scratch("places", torch.long, n, width)
-    if with_places:
-        # Tensor.max is not vectorised. Pooling is, across channels, so the last axis poses as channels.
-        column = outputs.as_strided((n, width, size, 1), (size * width, 1, width, width))
-        out, indices = (t.as_strided((n, width, 1, 1), (width, 1, width, width)) for t in (pooled, places))
-        torch.ops.aten.max_pool2d_with_indices.out(column, (size, 1), out=out, indices=indices)
-    else:
-        torch.amax(outputs, 1, out=pooled)
-    return pooled, places
+    return y, back
 
 
-class Layout(NamedTuple):
-    grid: tuple[int, int]  # pooling windows down and across
-    windows: int
-    pixels: Tensor  # for each place in an image's strips, the pixel that goes there
-    starts: Tensor  # for each row of the table, the line of the strips at which its patch starts
-    first_rows: Tensor  # for each example and window, the row of its first patch
+class Workspace:
+    """The memory and the indices for one shape of input."""
+
+    def __init__(self, shape: torch.Size, dtype: torch.dtype, filters: int, k: int, p: int) -> None:
+        n, channels, height, width = shape
+        down, across = (height - k + 1) // p, (width - k + 1) // p
+        strips, line = across * p, k * channels
+        self.places, self.windows = p * p, down * across
+        count, empty = partial(torch.arange, device="cpu"), partial(torch.empty, device="cpu")
+
+        # Images are first cut into overlapping strips, k pixels wide. There a patch is one run of memory.
+        pixels = count(channels * height * width)
+        pixels = pixels.as_strided((strips, height, k, channels), (1, width, 1, height * width))
+        self.pixels = pixels.flatten().expand(n, -1)
+        self.strips = empty(self.pixels.shape, dtype=dtype)
+        self.runs = self.strips.as_strided((n * strips * height - k + 1, k * line), (line, 1))
+
+        # The table has a row per patch, ordered by (example, place in its window, window).
+        lines = count(n * strips * height)
+        self.starts = lines.as_strided((n, p, p, down, across), (strips * height, 1, height, p, p * height)).flatten()
+        self.table = empty(len(self.starts), k * line, dtype=dtype)
+        self.first_rows = count(len(self.table), dtype=torch.int32).view(n, -1, down, across)[:, :1].contiguous()
+
+        # Pooling leaves the filters as the last axis, and the layer's output has them first.
+        self.maxima = empty(n, 1, 1, self.windows * filters, dtype=dtype).permute(0, 3, 1, 2)
+        self.winners = empty(n, 1, 1, self.windows * filters, dtype=torch.long).permute(0, 3, 1, 2)
+        self.maxima_by_filter, self.winners_by_filter = (
+            t.view(n, down, across, filters).permute(0, 3, 1, 2) for t in (self.maxima, self.winners)
+        )
+        self.output = empty(n, filters, down, across, dtype=dtype)
+        self.rows = empty(n, filters, down, across, dtype=torch.int32)
+        self.bags = count(0, self.rows.numel(), self.windows, dtype=torch.int32)  # one per example and filter
+
+    def cut_patches(self, x: Tensor) -> Tensor:
+        torch.gather(x.flatten(1), 1, self.pixels, out=self.strips)
+        return torch.index_select(self.runs, 0, self.starts, out=self.table)
+
+    def pool(self, outputs: Tensor, with_places: bool) -> Tensor:
+        n, width, _, _ = self.maxima.shape
+        # Tensor.max is not vectorised. Pooling is, across channels, so (window, filter) poses as the channel.
+        column = outputs.as_strided((n, width, self.places, 1), (self.places * width, 1, width, width))
+        if with_places:
+            aten.max_pool2d_with_indices.out(column, (self.places, 1), out=self.maxima, indices=self.winners)
+        else:
+            torch.amax(column, 2, keepdim=True, out=self.maxima)
+        return self.output.copy_(self.maxima_by_filter)
+
+    def winning_rows(self) -> Tensor:
+        self.rows.copy_(self.winners_by_filter)
+        return torch.add(self.first_rows, self.rows, alpha=self.windows, out=self.rows).view(-1)
 
 
-def _patches(x: Tensor, k: int, layout: Layout) -> Tensor:
-    """A table with a row per patch, ordered by (example, place in its window, window).
-
-    The images are first cut into overlapping strips, k pixels wide. In a strip a patch is one run of memory,
-    so the table is made by copying whole rows.
-    """
-    strips = torch.gather(x.flatten(1), 1, layout.pixels, out=_scratch("strips", x.dtype, *layout.pixels.shape))
-    line = k * x.shape[1]
-    runs = strips.as_strided((strips.numel() // line - k + 1, k * line), (line, 1))
-    return torch.index_select(runs, 0, layout.starts, out=_scratch("table", x.dtype, len(layout.starts), k * line))
-
-
-@lru_cache(maxsize=16)
-def _layout(shape: torch.Size, k: int, p: int) -> Layout:
-    n, channels, height, width = shape
-    down, across = (height - k + 1) // p, (width - k + 1) // p
-    strips = across * p
-    count = partial(torch.arange, device="cpu")
-    pixels = count(channels * height * width).as_strided((strips, height, k, channels), (1, width, 1, height * width))
-    starts = count(n * strips * height).as_strided((n, p, p, down, across), (strips * height, 1, height, p, p * height))
-    first_rows = count(starts.numel(), dtype=torch.int32).view(n, p * p, -1)[:, :1].contiguous()
-    return Layout((down, across), down * across, pixels.flatten().expand(n, -1), starts.flatten(), first_rows)
-
-
-def _scratch(name: str, dtype: torch.dtype, *shape: int) -> Tensor:
-    buffers: dict = vars(_kept)
-    if (name, dtype) not in buffers:
-        with torch.inference_mode(False):  # or it could not be written to outside that mode
-            buffers[name, dtype] = torch.empty(0, dtype=dtype, device="cpu")
-    return buffers[name, dtype].resize_(shape)  # which keeps the memory, unless it must grow
+@lru_cache(maxsize=6)
+def _workspace(thread: int, shape: torch.Size, dtype: torch.dtype, filters: int, k: int, p: int) -> Workspace:
+    with torch.inference_mode(False):  # or it could not be written to outside that mode
+        return Workspace(shape, dtype, filters, k, p)

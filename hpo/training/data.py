@@ -31,7 +31,8 @@ class Standardize(nn.Module):
         self.dtype = dtype
 
     def forward(self, x: Tensor) -> Tensor:
-        return (x - self.mean).div_(self.deviation).to(self.dtype or self.mean.dtype)
+        x = x.to(self.mean.dtype, copy=True).sub_(self.mean).div_(self.deviation)
+        return x.to(self.dtype or x.dtype)
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,6 +5,7 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -59,19 +60,20 @@ class Fusion:
         trainer = self.start(None, **arguments).trainer
         if not self._can_stack(trainer):
             return 1
-        steps = min(4, trainer.steps_per_epoch)
+        steps = min(3, trainer.steps_per_epoch)
         rows = trainer.train.rows[: steps * trainer.batch_size]
         best, best_seconds = 1, _seconds(lambda: trainer.sweep(rows))
         limit = min(WIDEST, free_memory(trainer.device) // 2 // _member_bytes(trainer))
-        # A stack has a fixed cost that two members may not repay, so the first width tried is four.
-        while (width := max(2 * best, 4)) <= limit:
-            try:
+        width, narrower = 2, math.inf
+        with suppress(torch.OutOfMemoryError):
+            while width <= limit:
                 seconds = _stacked_seconds(trainer, width, steps) / width
-            except torch.OutOfMemoryError:
-                break
-            if seconds * WORTHWHILE > best_seconds:
-                break
-            best, best_seconds = width, seconds
+                if seconds * WORTHWHILE > narrower:
+                    break
+                # A stack has a fixed cost, so it may lose to single runs at first and win when wider.
+                if seconds * WORTHWHILE < best_seconds:
+                    best, best_seconds = width, seconds
+                width, narrower = 2 * width, seconds
         return best
 
     def _stacked_epoch(self, group: list[Trainer]) -> None:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -16,6 +17,7 @@ from hpo.training import losses
 
 Output = tuple[Tensor, Callable[[Tensor], tuple[Any, ...]]]
 
+SMALL_PRODUCT = 2**18  # multiplications that NumPy does on one thread
 LARGE_PRODUCT = 2**22  # multiplications that repay oneDNN's cost per call
 HAS_ONEDNN = torch.backends.mkldnn.is_available() and "AVX" in torch.backends.cpu.get_cpu_capability()
 
@@ -31,10 +33,18 @@ def product_by_onednn(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tenso
     return product_by_torch(a, b, bias)
 
 
+def product_by_numpy(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
+    with np.errstate(all="ignore"):  # overflow is divergence, which the loop reports
+        result = a.numpy() @ b.numpy()
+        return torch.from_numpy(result if bias is None else result + bias.numpy())
+
+
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None, is_first: bool, is_paced: bool) -> Output:
-    # MKL rounds differently on different numbers of threads, so it cannot serve where that number varies.
-    is_large = x.shape[0] * weight.numel() >= LARGE_PRODUCT
-    product = product_by_onednn if is_large or is_paced else product_by_torch
+    size = x.shape[0] * weight.numel()
+    if is_paced:  # MKL rounds differently on different numbers of threads, so it cannot serve here
+        product = product_by_numpy if size < SMALL_PRODUCT else product_by_onednn
+    else:
+        product = product_by_torch if size < LARGE_PRODUCT else product_by_onednn
 
     def back(grad: Tensor) -> tuple:
         for_x = None if is_first else product(grad, weight)

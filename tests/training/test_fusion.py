@@ -137,7 +137,7 @@ def test_a_stack_that_runs_out_of_memory_costs_no_trial(make_trial, monkeypatch,
     [
         (lambda k: k, 2**40, 1),
         (lambda k: max(1, k / 16), 2**40, 16),
-        (lambda k: 1, 2**40, 64),
+        (lambda k: 10 + k / 10, 2**40, 64),
         (lambda k: 1, 1000, 1),
     ],
 )
@@ -149,7 +149,7 @@ def test_the_width_grows_while_it_pays_and_fits(seconds, memory, width, monkeypa
 
 
 def test_the_width_is_measured_on_real_steps_and_is_one_where_stacking_is_inexact():
-    assert make_objective(mlp, (X, Y)).fusion.width(lr=0.01) in (1, 4, 8, 16, 32, 64)
+    assert make_objective(mlp, (X, Y)).fusion.width(lr=0.01) in (1, 2, 4, 8, 16, 32, 64)
     assert make_objective(Quirky, (X, Y)).fusion.width(lr=0.01, quirk="dropout") == 1
 
 
