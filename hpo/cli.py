@@ -1,5 +1,6 @@
 """The `hpo` command."""
 
+import gc
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -35,6 +36,17 @@ def _exit_statuses() -> Iterator[None]:
         raise typer.Exit(1 if isinstance(error, NoResult) else 2) from None
     except KeyboardInterrupt:
         raise typer.Exit(130) from None
+
+
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """For a short command. Scanning torch's objects, as they load and again at exit, would double its time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @app.command()
@@ -94,7 +106,7 @@ def report(
     output: Annotated[Path | None, typer.Option("--output", "-o", help="By default, report.html in FOLDER.")] = None,
 ) -> None:
     """Write a study's HTML report, also while it runs."""
-    with _exit_statuses():
+    with _exit_statuses(), _without_garbage_collection():
         print(load(folder).write_report(output))
 
 

@@ -24,6 +24,7 @@ class Node(ExternalGenerationNode):
     def __init__(self, seed: int | None = None, **settings: Any) -> None:
         super().__init__(name="hpo", should_deduplicate=False)  # the search never repeats a point
         self._mirror = Mirror(seed, settings)
+        self.arguments = {"seed": self._mirror.seed, **settings}
 
     def update_generator_state(self, experiment: Any, data: Any) -> None:
         if experiment.search_space.parameter_constraints:
@@ -38,6 +39,12 @@ class Node(ExternalGenerationNode):
         if (params := self._mirror.propose(self._problem, records)) is None:
             raise extra("ax.exceptions.core", "ax").SearchSpaceExhausted("Every configuration has been tried.")
         return params | {name: p.compute(params) for name, p in self._parameters.items() if _derived(p)}
+
+
+# So that a Client with this node can be saved as JSON, and loaded once this module is imported.
+_registry = extra("ax.storage.json_store.registry", "ax")
+_registry.CORE_ENCODER_REGISTRY[Node] = lambda node: {"__type": "HpoNode", **node.arguments}
+_registry.CORE_DECODER_REGISTRY["HpoNode"] = lambda **arguments: Node(**arguments)  # Ax can't decode a ** itself
 
 
 def generation_strategy(seed: int | None = None, **settings: Any) -> Any:

@@ -33,7 +33,7 @@ def _best(found: Findings, best: Best) -> list[str]:
     if best.test_score is not None:
         said.append(f"On the test data it scored {short(best.test_score)}.")
     if len(found.goal.signs) > 1:
-        front = count(len(found.study.pareto_front), "trial")
+        front = count(len(found.engine.search.pareto_front()), "trial")
         said.append(f"It leads on {short(found.goal.metric)}; the Pareto front holds {front}.")
     elif (top := found.trials[found.ranked[0]]).score != best.score:
         said.append(f"Trial {top.number} scored {short(top.score)}, but the search trusts that less.")
@@ -55,7 +55,7 @@ def _certainty(found: Findings, best: Best) -> list[str]:
         said = [f"With luck taken out, expect {short(best.prediction)}, with a 90% interval from {low} to {high}."]
         close = found.finished & (found.goal.sign * found.scores >= min(found.goal.sign * b for b in best.interval))
         if rivals := int(close.sum() - close[best.number]):
-            said.append(f"{count(rivals, 'other finished trial')} came within that interval or above it.")
+            said.append(f"That interval was also reached by {count(rivals, 'other finished trial')}.")
     if best.repeats:
         lost = sum(repeat.diverged for repeat in best.repeats)
         said.append(f"In {count(len(best.repeats), 'short repeat')} on other seeds, {lost or 'none'} diverged.")

@@ -32,7 +32,7 @@ def progress(found: Findings, against: str | Sequence[str] = COSTS, ax: style.Wh
 
 
 def _progress(found: Findings, cost: str, ax: Axes) -> None:
-    moments, spent = _spending(found.study.engine.history, cost)
+    moments, spent = _spending(found.engine.history, cost)
     runs = [trial.record for trial in found.trials]
     x = spent[np.searchsorted(moments, [run.times[-1] if run.times else -np.inf for run in runs], side="right")]
     y, sign = found.scale.clip(found.scores), found.goal.sign

@@ -71,7 +71,7 @@ def _front(found: Findings, across: str, up: str, ax: Axes) -> None:
     feasible = np.array([found.goal.feasible(trial.metrics) for trial in found.trials])
     style.dots(ax, x[~feasible], y[~feasible], len(x), color=style.GREY, mfc="white", label="over a limit")
     style.dots(ax, x[feasible], y[feasible], len(x), color=style.SKY, label="finished")
-    front = [trial.number for trial in found.study.pareto_front if trial.number < len(x)]
+    front = [trial.number for trial in found.engine.search.pareto_front()]
     if len(found.goal.signs) > 1:
         line = "-" if len(found.goal.signs) == 2 else ""  # with three metrics, the front is no line
         style.dots(ax, x[front], y[front], marker="D", color=style.BLUE, label="front", ls=line, ds="steps-pre")

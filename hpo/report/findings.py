@@ -1,4 +1,7 @@
-"""A study at one moment, as arrays, with the models that plots and sentences share. Each is fitted on first use."""
+"""A study at one moment, as arrays, with the models that plots and sentences share. Each is fitted on first use.
+
+Whoever holds one goes through `engine`, not the `Study`, whose properties would take in a running search's news.
+"""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -29,8 +32,8 @@ class Findings:
     def __init__(self, study: "Study", first: int | None = None) -> None:
         """With `first`, it knows only that many trials."""
         self._first = None if first is None else whole("first", first, 0)
-        self.study, self.space, self.goal = study, study.space, study.engine.goal
-        self.best = self._recommended() if first is None else None
+        self.engine, self.space, self.goal = study.engine, study.space, study.engine.goal
+        self.best = _recommended(study) if first is None else None
         self.trials = study.trials[: self._first]
         self.table = study.engine.search.table
         self.rows = self.table.rows()[: self._first].copy()
@@ -41,12 +44,6 @@ class Findings:
         self.ranked: list[int] = self.table.order(finalists[finalists < len(self.trials)], -1).tolist()
         # The recommended trial or, looking back, the best that had finished.
         self.winner = self.best.number if self.best else next(iter(self.ranked), None)
-
-    def _recommended(self) -> Best | None:
-        try:
-            return self.study.best
-        except NoResult:
-            return None
 
     def foremost(self, count: int) -> list[str]:
         """The parameters that vary or, if there are more than `count`, those that matter most."""
@@ -72,7 +69,7 @@ class Findings:
     @cached_property
     def model(self) -> "Belief | None":
         """The default GP, whatever the strategy was. None until results differ."""
-        if not (promise := self.study.engine.search.promise(self._first)) or self.scale.empty:
+        if not (promise := self.engine.search.promise(self._first)) or self.scale.empty:
             return None
         from hpo.report.belief import Belief  # loads torch
 
@@ -81,7 +78,7 @@ class Findings:
     @cached_property
     def belief(self) -> "Belief | ClassicBelief | None":
         """The model that the study's own strategy uses."""
-        settings, seen = self.study.engine.settings, self.rows["placed"] & (self.finished | self.failed)
+        settings, seen = self.engine.settings, self.rows["placed"] & (self.finished | self.failed)
         if settings.strategy != "classic":
             return self.model
         if not (seen & self.finished).any() or not self.space.axes:
@@ -106,3 +103,10 @@ class Findings:
         observed = self.goal.sign * self.rows["merit"][numbers, rungs, 0]
         check = Check(observed, *band, self.finished[numbers])
         return Check(*(values[np.isfinite(observed)] for values in check))
+
+
+def _recommended(study: "Study") -> Best | None:
+    try:
+        return study.best
+    except NoResult:
+        return None

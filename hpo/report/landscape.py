@@ -147,4 +147,4 @@ def _surface(found: Findings, across: ParameterScale, up: ParameterScale, height
         surface = ax.contourf(across.grid, up.grid, heights, np.linspace(low, high, 17), cmap=colours)
     bar, ticks = ax.figure.colorbar(surface, ax=ax, pad=0.02), found.scale.ticks(6)
     bar.set_label(found.scale.label, fontsize=9)
-    bar.set_ticks(list(found.scale.forward(np.array(ticks))), labels=list(map(number, ticks)), fontsize=9)
+    bar.set_ticks(list(found.scale.forward(np.array(list(ticks)))), labels=list(ticks.values()), fontsize=9)

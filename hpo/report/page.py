@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jinja2
 import matplotlib
@@ -24,13 +24,16 @@ from hpo.report.findings import Findings
 from hpo.report.terminal import short, summary_lines
 from hpo.trial import Trial
 
+if TYPE_CHECKING:
+    from hpo.study import Study
+
 CONFIG = ("objective", "direction", "limits", "space", "settings")
 MAX_SLICES = 6  # of the posterior: those of the parameters that matter most
 MAX_FAILURES, MAX_ERROR = 50, 6000  # kinds of failure, and characters of each
 
 
-def write(found: Findings, file: Path) -> None:
-    html, partial = render(found), file.with_name(f"{file.name}.{os.getpid()}.partial")
+def write(study: "Study", file: Path) -> None:
+    html, partial = render(study), file.with_name(f"{file.name}.{os.getpid()}.partial")
     try:
         partial.write_text(html, encoding="utf-8", errors="backslashreplace")
         partial.replace(file)  # so that a browser never meets half a page
@@ -40,19 +43,20 @@ def write(found: Findings, file: Path) -> None:
         raise StoreError(f"Can't write {file}: {error.strerror}. Choose another file.") from None
 
 
-def render(found: Findings) -> str:
-    study, setups = found.study, found.study.engine.history.setups
+def render(study: "Study") -> str:
+    tally, rows = dict(summary_lines(study))["Trials"], export.rows(study)
+    found, setups = Findings(study), study.engine.history.setups  # last, since the others read the store anew
     templates = jinja2.Environment(loader=jinja2.PackageLoader("hpo.report"), autoescape=True, trim_blocks=True)
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return templates.get_template("report.html").render(
         name=short(study.path.name) if study.path else "study",
-        trials=dict(summary_lines(study))["Trials"],
+        trials=tally,
         running=any(trial.state == "running" for trial in found.trials),
         made=time.strftime("%Y-%m-%d %H:%M %Z"),
         answers=answers(found),
         edits=[edit for setup in setups for edit in setup["edits"]],
         pictures=[(caption, _image(figure)) for caption, figure in _figures(found)],
-        table=_table(found),
+        table=_table(found, rows),
         failures=_failures(found.trials),
         max_failures=MAX_FAILURES,
         config=setups[-1].get("notes") or _as_yaml({key: setups[-1][key] for key in CONFIG}),
@@ -87,12 +91,11 @@ def _image(figure: Figure) -> str:
     """Text stays text in the SVG, so the browser's fonts draw the scripts that matplotlib's lack."""
     with matplotlib.rc_context({"svg.fonttype": "none"}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure.savefig(svg := io.BytesIO(), format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
+        figure.savefig(svg := io.BytesIO(), format="svg", dpi=90)  # the resolution of crowded marks
     return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
 
 
-def _table(found: Findings) -> dict[str, Any]:
-    rows = export.rows(found.study)[: len(found.trials)]
+def _table(found: Findings, rows: list[dict[str, Any]]) -> dict[str, Any]:
     columns = [column for column in (rows[0] if rows else []) if column not in ("error", "seed")]
     return {
         "columns": list(map(short, columns)),

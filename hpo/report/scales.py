@@ -74,9 +74,9 @@ class ScoreScale:
         reach = gaps[gaps / 1e4 <= np.quantile(gaps, 0.75, method="lower")].max()
         self._width = max(np.quantile(gaps, 0.25, method="lower") / 2, reach / 300)
         self.stretched = bool(reach > 20 * self._width)
-        self.worst = self._best - sign * reach
+        self.worst, self._wild = self._best - sign * reach, bool(gaps.max() > reach)  # the worst that is not wild
         near, far = self.forward(np.array([self._best, self.worst]))
-        self.ends = np.sort([near + 0.14 * (near - far), far - 0.08 * (near - far)])
+        self.ends = np.sort([near + 0.14 * (near - far), far - (0.16 if self._wild else 0.08) * (near - far)])
 
     def forward(self, scores: np.ndarray) -> np.ndarray:
         offsets = (scores - self._best) / self._width
@@ -89,11 +89,13 @@ class ScoreScale:
         """Into view. What is not finite stays out of it."""
         return np.where(np.isfinite(scores), np.clip(scores, *self.inverse(_widened(self.ends, -0.025))), np.nan)
 
-    def ticks(self, count: int = 8) -> list[float]:
-        """The roundest number in the middle of each of `count` equal stretches."""
+    def ticks(self, count: int) -> dict[float, str]:
+        """Places and labels: the roundest number in the middle of each of `count` equal stretches."""
         edges = np.linspace(self.ends[0], self.ends[1], count + 1)
         margin = 0.18 * (edges[1] - edges[0])
-        return list(map(_roundest, self.inverse(edges[:-1] + margin), self.inverse(edges[1:] - margin)))
+        values = map(_roundest, self.inverse(edges[:-1] + margin), self.inverse(edges[1:] - margin))
+        ticks = {value: number(value) for value in values if not self._wild or self.sign * (value - self.worst) >= 0}
+        return ticks | ({float(self.clip(np.array(-self.sign * 1e308))): "worse"} if self._wild else {})
 
     @property
     def label(self) -> str:
@@ -103,9 +105,9 @@ class ScoreScale:
         axis = getattr(ax, f"{side}axis")
         if self.stretched:
             getattr(ax, f"set_{side}scale")("function", functions=(self.forward, self.inverse))
-        if self.stretched or self.empty:
-            axis.set_ticks([] if self.empty else self.ticks())
-            axis.set_major_formatter(FuncFormatter(number))
+        if self.stretched or self._wild or self.empty:
+            ticks = {} if self.empty else self.ticks(8 if side == "y" else 5)
+            axis.set_ticks(list(ticks), list(ticks.values()))
         axis.set_label_text(prefix + self.label)
         ax.set(**{f"{side}lim": self.inverse(self.ends)})
 

@@ -83,7 +83,7 @@ class Views:
         target = Path(str(study.path), "report.html") if file is None else Path(file).expanduser()
         if study.engine.store.file and target.resolve() == study.engine.store.file.resolve():
             raise UsageError(f"{target} is the study itself. Choose another file.")
-        page.write(self._findings(), target)
+        page.write(study, target)
         return target
 
     def to_dataframe(self) -> Any:

@@ -50,6 +50,13 @@ def test_the_node_proposes_what_the_native_search_does():
     assert [(t.state, t.score) for t in from_ax(client).trials] == [(t.state, t.score) for t in native.trials]
 
 
+def test_a_saved_client_goes_on_as_an_unbroken_one(tmp_path):
+    client = client_for([X])
+    run(client, lambda x: {"loss": x}, 3)
+    client.save_to_json_file(file := str(tmp_path / "client.json"))
+    assert run(Client.load_from_json_file(file), lambda x: {"loss": x}, 3) == run(client, lambda x: {"loss": x}, 3)
+
+
 def test_batches_differ_and_keep_to_an_outcome_constraint():
     client = client_for([X], "gain", ["cost <= 7"])
     asked = run(client, lambda x: {"gain": x, "cost": 10 * x}, 5, at_once=3)

@@ -1,5 +1,6 @@
 """The HTML report, in a real browser."""
 
+import gc
 import json
 import os
 import shutil
@@ -89,6 +90,20 @@ def test_a_report_made_during_the_search_shows_it_and_disturbs_nothing(visit, tm
     assert [t.params for t in watched.trials] == [t.params for t in alone.trials]
 
 
+def test_a_report_holds_together_while_trials_keep_arriving(visit, tmp_path, monkeypatch):
+    space, direction = {"x": hpo.Float(0, 1), "y": hpo.Float(0, 1)}, {"x": "maximize", "y": "minimize"}
+    writer = hpo.Study(space, direction=direction, path=tmp_path, strategy="sobol", seed=0)
+    reader = hpo.load(tmp_path)
+    read = reader.engine.store.read
+
+    def read_after_another_trial(skip):
+        writer.tell(trial := writer.ask(), trial.params)
+        return read(skip)
+
+    monkeypatch.setattr(reader.engine.store, "read", read_after_another_trial)
+    assert "the Pareto front holds" in visit(reader).inner_text("#answers")
+
+
 def test_a_config_run_writes_a_report_with_its_tracebacks_edits_and_config(visit, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("sys.path", [*sys.path])
@@ -109,13 +124,14 @@ def test_a_config_run_writes_a_report_with_its_tracebacks_edits_and_config(visit
 def test_a_config_run_that_only_fails_writes_a_report_too(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     command = [sys.executable, "-c", "raise OSError('no data')", "{n}"]
-    config = {"command": command, "metric": "(.+)", "direction": "maximize", "space": {"n": [1]}, "trials": 1}
+    config = {"command": command, "metric": "acc=(.+)", "direction": "maximize", "space": {"n": [1]}, "trials": 1}
     (tmp_path / "c.yaml").write_text(json.dumps(config))
     assert CliRunner().invoke(app, ["run", "c.yaml"]).exit_code == 1
     assert "OSError: no data" in (tmp_path / "runs/c/report.html").read_text(encoding="utf-8")
 
 
-def test_the_report_command(tmp_path):
+def test_the_report_command(tmp_path, request):
+    request.addfinalizer(gc.unfreeze)  # the command expects its process to end
     hpo.Study({"x": hpo.Float(0, 1)}, direction="maximize", path=tmp_path)
 
     def report(*arguments):

@@ -82,7 +82,7 @@ def test_a_wild_score_takes_no_room_from_the_others(sign, unit, offset):
     scale = ScoreScale("loss", scores, sign)
     heights = (scale.forward(scale.clip(scores)) - scale.ends[0]) / np.ptp(scale.ends)
     assert ((heights > 0) & (heights < 1)).all() and np.ptp(heights[:-1]) > 0.7
-    assert (np.diff(scale.ticks()) > 0).all()
+    assert scale.ticks(8)[scale.clip(scores)[-1]] == "worse" and len(set(scale.ticks(8).values())) >= 7
 
 
 @pytest.mark.parametrize("direction", ["maximize", "minimize"])
