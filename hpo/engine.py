@@ -185,11 +185,13 @@ class Engine:
             events.append(_end(run, *self._judged(returned or run.metrics, state, error)))
 
     def add(self, params: Params, scores: list[Metrics]) -> Trial:
+        """A trial that something else chose. Without scores, it is left running."""
         with self._writing() as events:
             events.append(start := self._start(Step(params=params, origin="added"), managed=False))
             events += [_score(start["run"], epoch, metrics) for epoch, metrics in enumerate(scores, 1)]
-            state, error = self._judged(scores[-1], "finished", None)
-            events.append({"event": "end", "run": start["run"], "state": state, "error": error})
+            if scores:
+                state, error = self._judged(scores[-1], "finished", None)
+                events.append({"event": "end", "run": start["run"], "state": state, "error": error})
         return self.history.trials[start["trial"]]
 
     def _judged(self, metrics: Metrics, state: str, error: str | None) -> tuple[str, str | None]:

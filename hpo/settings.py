@@ -81,9 +81,13 @@ class Settings:
             return self.epochs
         arguments = signature(self.epochs).parameters
         named = {n: a for n, a in arguments.items() if a.kind is not Parameter.VAR_KEYWORD}
-        missing = [name for name, argument in named.items() if name not in params and argument.default is argument.empty]
+        missing = [
+            name for name, argument in named.items() if name not in params and argument.default is argument.empty
+        ]
         if missing and len(arguments) > 1:
-            raise UsageError(f"epochs takes {missing[0]}, which is not a parameter. {nearest(missing[0], params)}", "epochs")
+            raise UsageError(
+                f"epochs takes {missing[0]}, which is not a parameter. {nearest(missing[0], params)}", "epochs"
+            )
         wanted = {name: value for name, value in params.items() if name in named or len(named) < len(arguments)}
         return whole("epochs", self.epochs(dict(params)) if missing else self.epochs(**wanted), 1)
 

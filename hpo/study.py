@@ -9,7 +9,7 @@ from hpo.engine import Engine
 from hpo.errors import Stop, StoreError, UsageError
 from hpo.goal import Direction, Goal
 from hpo.report.views import Views
-from hpo.search import Outlook, Step
+from hpo.search import Outlook
 from hpo.settings import Settings
 from hpo.space import Params, Space
 from hpo.store import Store
@@ -115,9 +115,7 @@ class Study(Views):
 
         Its parameters may lie outside the space: then it informs the search, but is never recommended.
         """
-        with self.engine._writing() as events:
-            events.append(start := self.engine._start(Step(params=params, origin="added"), managed=False))
-        return self.engine.history.trials[start["trial"]]
+        return self.engine.add(params, [])
 
     def _report(self, trial: Trial, score: Any) -> None:
         self._require_running(run := self._asked(trial))

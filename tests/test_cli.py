@@ -22,12 +22,14 @@ def command(*arguments):
 
 def test_the_main_job_trains_the_real_network(tmp_path):
     script = [sys.executable, ROOT / "scripts/tune_lr.py", "--config", ROOT / "configs/mnist.yaml"]
-    result = subprocess.run([*script, "trials=6", "initial=4", "epochs=3"], cwd=tmp_path, capture_output=True, text=True)
+    result = subprocess.run([*script, "trials=10", "epochs=3"], cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     best = hpo.load(tmp_path / "runs/mnist").best
     assert best.score > 0.9 and best.test_score > 0.9 and f"lr = {best.params['lr']:.5g}" in result.stdout
     assert sum(weights.numel() for weights in torch.load(best.dir / "model.pt").values()) == 83_154
-    assert {"posterior.png", "report.html", "result.json"} <= {file.name for file in (tmp_path / "runs/mnist").iterdir()}
+    assert {"posterior.png", "report.html", "result.json"} <= {
+        file.name for file in (tmp_path / "runs/mnist").iterdir()
+    }
     assert "\r" not in result.stderr and "left" in result.stderr
 
 

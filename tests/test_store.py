@@ -41,7 +41,9 @@ def spent(path):
 
 
 @pytest.mark.parametrize("workers", [0, 2])
-def test_signals_at_any_moment_lose_no_score_and_leave_no_process(workers, script, tmp_path, eventually, processes_here):
+def test_signals_at_any_moment_lose_no_score_and_leave_no_process(
+    workers, script, tmp_path, eventually, processes_here
+):
     rng, path = random.Random(workers), tmp_path / "run"
     for number in (signal.SIGKILL, signal.SIGINT, signal.SIGTERM, signal.SIGKILL):
         process, target = script(SEARCH, workers), spent(path) + rng.randint(3, 20)

@@ -58,14 +58,22 @@ def test_an_argument_that_nothing_supplies_is_an_error():
         search(lambda x, kind: x, {"kind": ["a", "b"], "x": hpo.Float(0, 1, when={"kind": "a"})})
 
 
-@pytest.mark.parametrize("wrap", [np.float32, np.atleast_2d, lambda x: torch.tensor([x], requires_grad=True) * 1, round])
+@pytest.mark.parametrize(
+    "wrap", [np.float32, np.atleast_2d, lambda x: torch.tensor([x], requires_grad=True) * 1, round]
+)
 def test_any_single_number_is_a_score(wrap):
     assert [(type(t.score), t.score) for t in search(lambda x: wrap(2.0), trials=1).trials] == [(float, 2.0)]
 
 
 @pytest.mark.parametrize(
     ("given", "words"),
-    [(None, "None"), ("0.9", "str '0.9'"), (torch.ones(3), r"shape \(3,\)"), ([1, 2], "list"), ({"loss": 1}, "direction=")],
+    [
+        (None, "None"),
+        ("0.9", "str '0.9'"),
+        (torch.ones(3), r"shape \(3,\)"),
+        ([1, 2], "list"),
+        ({"loss": 1}, "direction="),
+    ],
 )
 @pytest.mark.parametrize("yields", [False, True])
 def test_anything_else_is_an_error_at_the_first_trial(given, words, yields, tmp_path):
@@ -112,7 +120,9 @@ def test_a_value_returned_after_reports_is_the_score_but_not_an_epoch():
     assert study.trials[0].curve == [3, 1] and study.epochs_spent == 2
 
 
-@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode, lambda: torch.autocast("cpu"), lambda: torch.device("meta")])
+@pytest.mark.parametrize(
+    "mode", [torch.no_grad, torch.inference_mode, lambda: torch.autocast("cpu"), lambda: torch.device("meta")]
+)
 @pytest.mark.parametrize("strategy", ["bayes", "classic"])
 def test_the_callers_torch_settings_are_no_obstacle_and_are_left_alone(mode, strategy):
     def state():

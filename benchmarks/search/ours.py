@@ -24,7 +24,9 @@ def run_hpo(meter: Meter, **settings: Any) -> None:
 def run_hpo_in_parallel(meter: Meter, workers: int) -> None:
     """Workers in lockstep, an epoch each in turn, so that the result doesn't hang on this machine's timing."""
     task = meter.task
-    study = hpo.Study(task.space, direction=task.direction, seed=meter.seed, epochs=task.epochs, total_epochs=meter.budget)
+    study = hpo.Study(
+        task.space, direction=task.direction, seed=meter.seed, epochs=task.epochs, total_epochs=meter.budget
+    )
     running: dict[hpo.Trial, Iterator[float]] = {}
     while True:
         while len(running) < workers and (trial := study.ask()):

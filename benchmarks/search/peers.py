@@ -106,7 +106,11 @@ def run_smac(meter: Meter) -> None:
         curve.extend(next(scores) for _ in range(round(budget) - len(curve)))
         cost = sign * curve[round(budget) - 1]
         # Its forest takes only finite costs, so a diverged run is given the worst so far.
-        return cost if math.isfinite(cost) else max((sign * c[0] for c in curves.values() if math.isfinite(c[0])), default=0)
+        return (
+            cost
+            if math.isfinite(cost)
+            else max((sign * c[0] for c in curves.values() if math.isfinite(c[0])), default=0)
+        )
 
     with tempfile.TemporaryDirectory() as folder:
         scenario = Scenario(

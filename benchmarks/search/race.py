@@ -53,7 +53,9 @@ def table(results: dict[str, list[Result]], columns: dict[str, set[str]]) -> str
                 cells.append("")
                 continue
             theirs, ours = (levels([r for r in some if r["task"] in names]) for some in (own, results.get("hpo", own)))
-            cells.append(f"{theirs[-1]:.3f}" + f" ({speed_up(ours, theirs):.2f}x)" * (tuner in PEERS or "classic" in tuner))
+            cells.append(
+                f"{theirs[-1]:.3f}" + f" ({speed_up(ours, theirs):.2f}x)" * (tuner in PEERS or "classic" in tuner)
+            )
         lines.append(f"| {tuner} | {len(own)} | {' | '.join(cells)} |")
     return "\n".join(lines)
 
@@ -65,7 +67,9 @@ def draw(results: dict[str, list[Result]], columns: dict[str, set[str]], unit: t
     for axes, (title, names) in zip(figure.subplots(1, len(columns), sharey=True), columns.items(), strict=True):
         for i, (tuner, own) in enumerate(results.items()):
             if names <= {result["task"] for result in own}:
-                style = {"color": "black", "linewidth": 2.5} if tuner == "hpo" else {"color": f"C{i - 1}", "linewidth": 1}
+                style = (
+                    {"color": "black", "linewidth": 2.5} if tuner == "hpo" else {"color": f"C{i - 1}", "linewidth": 1}
+                )
                 axes.plot(SHARES * unit[0], levels([r for r in own if r["task"] in names]), label=tuner, **style)
         axes.set(title=title, xlabel=unit[1], yscale="log", ylim=(0.005, 1))
     figure.axes[0].set_ylabel("regret (lower is better)")

@@ -5,12 +5,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy.special import ndtr
 
-from hpo.search.classic import _raw
+from hpo.search.classic import ClassicModel
 from hpo.search.posterior import Z90
 from hpo.search.table import Table
 from hpo.settings import Classic
-from hpo.surrogate.acquisition import expected_improvement
-from hpo.surrogate.classic import ClassicGP
 
 if TYPE_CHECKING:
     from hpo.search.promise import Promise
@@ -53,20 +51,14 @@ class ClassicBelief:
 
     def __init__(self, table: Table, seen: np.ndarray, constants: Classic) -> None:
         self._space, self._sign = table.space, table.goal.sign
-        x = _raw(table.space, [table.history.trials[number].params for number in seen])
-        merits = table.rows()["merit"][seen, -1, 0]
-        self._gp = ClassicGP(x, np.nan_to_num(merits, nan=np.nanmin(merits)), constants.steps, constants.rate)
-        self._bar = self._gp.predict(x)[0].max() + constants.xi
-
-    def _predict(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return self._gp.predict(_raw(self._space, [self._space.decode(point) for point in points]))
+        self._model = ClassicModel(table, seen, constants)
 
     def band(self, points: np.ndarray) -> Band:
-        mean, sd = self._predict(points)
+        mean, sd = self._model.predict([self._space.decode(point) for point in points])
         return self._sign * mean, self._sign * mean - Z90 * sd, self._sign * mean + Z90 * sd
 
     def middle(self, points: np.ndarray) -> np.ndarray:
         return self.band(points)[0]
 
     def improvement(self, points: np.ndarray) -> np.ndarray:
-        return expected_improvement(*self._predict(points), self._bar)
+        return self._model.improvement([self._space.decode(point) for point in points])

@@ -1,5 +1,7 @@
 """The default strategy: a few spread-out trials, then a GP, expected improvement and ε-greedy exploration."""
 
+import math
+
 import numpy as np
 
 from hpo.search.baselines import Proposal, random, sobol_point, untried
@@ -8,7 +10,14 @@ from hpo.settings import Settings
 
 
 def initial_count(table: Table, settings: Settings) -> int:
-    return settings.initial or (8 if table.ladder.top else 5)
+    """Where runs can be stopped, a broad first look costs about as much as one full run, and repays it."""
+    size, ladder = len(table.space.axes), table.ladder
+    if settings.initial or not ladder.top:
+        return settings.initial or min(max(size // 2, 5), 10)
+    affordable = (settings.total_epochs or math.inf) / (5 * ladder.epoch(0, ladder.typical))
+    return int(
+        max(min(max(1 / ladder.fractions[0], 8), 4 * size + 4, (settings.trials or math.inf) / 3, affordable), 5)
+    )
 
 
 def bayes(table: Table, settings: Settings, rng: np.random.Generator) -> Proposal | None:

@@ -4,7 +4,7 @@ import numpy as np
 
 from hpo.search.baselines import Proposal, random, untried
 from hpo.search.table import Table
-from hpo.settings import Settings
+from hpo.settings import Classic, Settings
 from hpo.space import Params, Space
 
 
@@ -21,15 +21,30 @@ def classic(table: Table, settings: Settings, rng: np.random.Generator) -> Propo
     if rng.random() < epsilon:
         return random(table, settings, rng)
 
-    from hpo.surrogate.acquisition import expected_improvement
-    from hpo.surrogate.classic import ClassicGP
-
-    x = _raw(space, [table.history.trials[number].params for number in seen])
-    gp = ClassicGP(x, np.nan_to_num(scores, nan=np.nanmin(scores)), constants.steps, constants.rate)
     candidates = [space.decode(point) for point in rng.random((constants.candidates, len(space.axes)))]
-    gains = expected_improvement(*gp.predict(_raw(space, candidates)), gp.predict(x)[0].max() + constants.xi)
+    gains = ClassicModel(table, seen, constants).improvement(candidates)
     ranked = (candidates[i] for i in np.argsort(-gains, kind="stable"))
     return next((Proposal(p, "model") for p in ranked if untried(table, p)), None) or random(table, settings, rng)
+
+
+class ClassicModel:
+    """The GP on the `seen` trials. The recipe has no word on failures, so they get the worst score."""
+
+    def __init__(self, table: Table, seen: np.ndarray, constants: Classic) -> None:
+        from hpo.surrogate.classic import ClassicGP  # loads torch
+
+        self._space, merits = table.space, table.rows()["merit"][seen, -1, 0]
+        x = _raw(table.space, [table.history.trials[number].params for number in seen])
+        self._gp = ClassicGP(x, np.nan_to_num(merits, nan=np.nanmin(merits)), constants.steps, constants.rate)
+        self._bar = self._gp.predict(x)[0].max() + constants.xi
+
+    def predict(self, configurations: list[Params]) -> tuple[np.ndarray, np.ndarray]:
+        return self._gp.predict(_raw(self._space, configurations))
+
+    def improvement(self, configurations: list[Params]) -> np.ndarray:
+        from hpo.surrogate.acquisition import expected_improvement
+
+        return expected_improvement(*self.predict(configurations), self._bar)
 
 
 def _raw(space: Space, configurations: list[Params]) -> np.ndarray:

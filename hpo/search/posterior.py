@@ -10,6 +10,9 @@ from hpo.surrogate.warp import Warp
 
 REFIT = 1.1  # the hyperparameters are fitted again once the data has grown by this factor
 MAX_POINTS, MAX_FIT_POINTS = 600, 300  # to condition on, and to fit to: both take cubic time
+BLUR = 0.5  # the variance that is added to the worst score
+MAX_AVERAGED = 150  # beyond this many scores, the hyperparameters are well enough known
+NOISIER = 1.8  # deviations of the noise's prior: a median variance of 0.1
 Z90 = 1.6449
 
 
@@ -25,17 +28,24 @@ class Posterior:
         self.warp = Warp(merits, keep_top=not self._staged)
         x = self.rows(rows["point"][trials], trials, table.ladder.times[rungs])
         y, count = self.warp.values, len(trials)
+        # Poor settings fail in erratic ways. Fitting them loosely leaves the model free to fit the good ones.
+        # With several metrics, a poor value of one may be just what is wanted.
+        blur = BLUR * (len(table.signs) == 1 and not self._staged) * ((y.max() - y) / (np.ptp(y) or 1)) ** 2
 
         earlier = fit if fit and fit["axes"] == table.space.axes else None
         z = earlier and np.array(earlier["z"])
         self.new_fit = None
         if not earlier or count >= REFIT * earlier["points"]:
             some = _subset(y, MAX_FIT_POINTS)
-            z = GP(x[some], y[some], self._unordered, z).fit().z
+            z = GP(x[some], y[some], self._unordered, z, blur[some]).fit().z
             self.new_fit = {"axes": table.space.axes, "points": count, "z": z.tolist()}
         kept = _subset(y, MAX_POINTS)
         self.trials, self.rungs, self._x, self._y = trials[kept], rungs[kept], x[kept], y[kept]
-        self.gp = GP(self._x, self._y, self._unordered, z)
+        self._blur = blur[kept]
+        self.gp = self._model(z)
+
+    def _model(self, z: np.ndarray | None) -> GP:
+        return GP(self._x, self._y, self._unordered, z, np.pad(self._blur, (0, len(self._y) - len(self._blur))))
 
     def rows(self, points: np.ndarray, trials: np.ndarray | int = -1, t: np.ndarray | float = 0) -> np.ndarray:
         # With one score to a trial, what is its own can't be told from noise.
@@ -46,7 +56,7 @@ class Posterior:
         if len(points):
             x = self.rows(points)
             self._x, self._y = np.vstack([self._x, x]), np.concatenate([self._y, self.gp.mean(x)])
-            self.gp = GP(self._x, self._y, self._unordered, self.gp.z)
+            self.gp = self._model(self.gp.z)
 
     def predict(self, points: np.ndarray, trials: np.ndarray | int = -1) -> tuple[np.ndarray, np.ndarray]:
         """The mean and standard deviation of the warped score."""
@@ -55,12 +65,29 @@ class Posterior:
     def mean(self, points: np.ndarray, trials: np.ndarray | int = -1) -> np.ndarray:
         return self.gp.mean(self.rows(points, trials))
 
+    def considered(self, points: np.ndarray, trials: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """As `predict`, but averaged over hyperparameters, and readier to put differences down to noise.
+
+        The single best fit to a few dozen scores mistakes luck for shape. That keeps a search curious, but
+        would make a recommendation too sure of itself.
+        """
+        if len(self._y) > MAX_AVERAGED:
+            return self.predict(points, trials)
+        centre = np.zeros(len(self.gp.z))
+        centre[-1] = NOISIER * (not self._staged)  # curves show their own noise, from rung to rung
+        draws = self.gp.draws(centre, 16, np.random.default_rng(0))
+        models = map(self._model, draws)
+        means, sds = np.stack([gp.predict(self.rows(points, trials)) for gp in models], axis=1)
+        return means.mean(axis=0), np.sqrt(means.var(axis=0) + (sds**2).mean(axis=0))
+
     def unwarp(self, warped: np.ndarray) -> np.ndarray:
         return self.sign * self.warp.inverse(warped)
 
-    def band(self, points: np.ndarray, trials: np.ndarray | int = -1) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def band(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return self.interval(*self.predict(points))
+
+    def interval(self, mean: np.ndarray, sd: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The median score, and the lower and upper ends of its 90% interval."""
-        mean, sd = self.predict(points, trials)
         return self.unwarp(mean), self.unwarp(mean - self.sign * Z90 * sd), self.unwarp(mean + self.sign * Z90 * sd)
 
 

@@ -12,13 +12,13 @@ from scipy.spatial.distance import cdist
 from scipy.special import log_ndtr
 
 from hpo.search import pareto
-from hpo.search.posterior import Posterior
+from hpo.search.posterior import MAX_POINTS, Posterior
 from hpo.search.table import Table
 from hpo.space import Space
 from hpo.surrogate.acquisition import hypervolume_improvement, log_expected_improvement
 
-CANDIDATES = 128
-STEPS = (0.2, 0.1, 0.05)  # the scale of each round of refinement
+CANDIDATES = 200
+STEPS = (0.3, 0.2, 0.1, 0.05, 0.03)  # the scale of each round of refinement
 GUESS_WIDTH, GUESS_WEIGHT = 0.2, 5  # its pull is a Gaussian to the power weight / trials, so it fades
 CROWD, CROWD_RADIUS = 3, 0.02
 
@@ -32,9 +32,10 @@ class Promise:
         self.new_fits = {n: p.new_fit for n, p in zip(goal.needed, self.posteriors, strict=True) if p.new_fit}
 
         pending = np.flatnonzero((rows["state"] == "running") & (rows["level"] < 0) & rows["placed"])
-        self._pending = rows["point"][pending]
         for posterior in self.posteriors:
-            posterior.believe(self._pending)
+            posterior.believe(rows["point"][pending])
+        # A short run leaves the model unsure of its end, but its twin would only be stopped there too.
+        self._taken = rows["point"][-MAX_POINTS:] if table.ladder.top else rows["point"][pending]
         # Improvement is measured from what the model believes of the trials, not from their luckiest score.
         known = np.unique(self.posteriors[0].trials)
         known = known[rows["inside"][known] & (rows["state"][known] != "failed")]
@@ -83,14 +84,14 @@ class Promise:
         return -np.nansum((gaps / GUESS_WIDTH) ** 2, axis=1) / 2 * GUESS_WEIGHT / len(self._rows)
 
     def _crowded(self, points: np.ndarray) -> np.ndarray:
-        """Beside a pending trial, or in a pile at a bound, where a slope promises more for ever."""
+        """Beside a point that is taken, or in a pile at a bound, where a slope promises more for ever."""
         radius = np.where(self._space.continuous, CROWD_RADIUS, 1e-9)
 
         def neighbours(others: np.ndarray) -> np.ndarray:
             a, b = (np.nan_to_num(each, nan=-1) / radius for each in (points, others))
             return (cdist(a, b, "chebyshev") <= 1).sum(axis=1) if len(others) else np.zeros(len(points))
 
-        return (neighbours(self._pending) > 0) | (neighbours(self._edge_points) >= CROWD)
+        return (neighbours(self._taken) > 0) | (neighbours(self._edge_points) >= CROWD)
 
     def __call__(self, points: np.ndarray) -> np.ndarray:
         value = self.improvement(points) + self.log_chance(points) + self._log_pull(points)

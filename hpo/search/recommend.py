@@ -16,17 +16,16 @@ NEAR_BOUND = 0.02
 def modelled(table: Table, ranked: np.ndarray) -> dict[str, Any]:
     """`ranked` are the finalists, best observed first."""
     promise, rows = Promise(table), table.rows()
-    posterior, number = promise.posteriors[0], ranked[0]
-    if len(table.goal.signs) == 1:
-        ranked, risk = ranked[:SHORTLIST], Risk(table)
-        observed, means = rows["merit"][ranked, -1, 0], posterior.mean(rows["point"][ranked], ranked)
-        if table.ladder.top:
-            discounted = observed - risk.discounts(ranked)
-            means += posterior.warp(discounted) - posterior.warp(observed)
-        # The observed order stands unless the model clearly disagrees, so rounding can't overrule it.
-        number = ranked[np.argmax(means >= means.max() - 0.02)]
-    point = rows["point"][[number]]
-    middle, low, high = posterior.band(point, number)
+    posterior, ranked = promise.posteriors[0], ranked[: SHORTLIST if len(table.goal.signs) == 1 else 1]
+    means, sds = posterior.considered(rows["point"][ranked], ranked)
+    worth = means
+    if table.ladder.top:
+        observed = rows["merit"][ranked, -1, 0]
+        worth = means + posterior.warp(observed - Risk(table).discounts(ranked)) - posterior.warp(observed)
+    # The observed order stands unless the model clearly disagrees, so rounding can't overrule it.
+    chosen = np.argmax(worth >= worth.max() - 0.02)
+    number, point = ranked[chosen], rows["point"][ranked[[chosen]]]
+    middle, low, high = posterior.interval(means[[chosen]], sds[[chosen]])
     return {
         "trial": int(number),
         "prediction": float(middle[0]),

@@ -5,8 +5,6 @@ be NaN: accuracy may simply stay at chance. So a run counts as collapsed when it
 the trial in question to the worst scores of the study.
 """
 
-from functools import cached_property
-
 import numpy as np
 
 from hpo.search.table import Table
@@ -49,19 +47,13 @@ class Risk:
             near = np.flatnonzero(nearness[i])
             if lost := sum(map(self.diverged, trials[number].repeats)):
                 shares[i] = lost / (len(trials[number].repeats) + 1)
-            elif len(near) > 1 and not self._seeds_ignored:
+            elif len(near) > 1:
                 level = np.maximum(np.minimum(rows["level"][near], rows["level"][number]), 0)
                 bad = self._collapsed(rows["merit"][near, level, 0], rows["merit"][number, level, 0])
                 bad |= rows["diverged"][near] | [any(map(self.diverged, trials[n].repeats)) for n in near]
                 shares[i] = NEIGHBOUR * nearness[i, near[bad]].max(initial=0)
         latest = rows["merit"][numbers, rows["level"][numbers], 0]
         return shares * np.fmax(latest - self._floor, 0)
-
-    @cached_property
-    def _seeds_ignored(self) -> bool:
-        """If a repeat has given the very same curve, a cliff is sharp, and its edge is safe."""
-        history = self._table.history
-        return any(run.repeat and ignores_seed(run, history.trials[run.trial].curve) for run in history.runs)
 
     def safest_first(self, numbers: np.ndarray, rung: int) -> np.ndarray:
         """These trials in order at `rung`, with the leading ones reordered by their discounted merit."""
@@ -71,7 +63,3 @@ class Risk:
             merit = np.nan_to_num(self._rows["merit"][head, rung], nan=-1e300)
             ranked[:LEADING] = head[np.lexsort([self.discounts(head) - merit[:, 0], self._table.shortfall(merit)])]
         return ranked
-
-
-def ignores_seed(repeat: Run, curve: list[float]) -> bool:
-    return bool(repeat.curve) and repeat.curve == curve[: len(repeat.curve)]

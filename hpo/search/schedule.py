@@ -15,7 +15,7 @@ import numpy as np
 from hpo.search.bayes import initial_count
 from hpo.search.budget import Budget, Cost, Outlook
 from hpo.search.ladder import RATIO
-from hpo.search.risk import Risk, ignores_seed
+from hpo.search.risk import Risk
 from hpo.search.table import Table, trusted_rung
 from hpo.settings import Settings
 from hpo.space import Params
@@ -139,7 +139,9 @@ class Schedule:
             if (heading[reached] > rung).sum() >= QUOTA * len(reached) + 0.5:
                 continue
             # Going on in place saves a restart, so where those are dear it is enough to be in the top half.
-            share = 2 if only is not None and self._start_cost > self._ladder.epoch(rung, self._ladder.typical) else RATIO
+            share = (
+                2 if only is not None and self._start_cost > self._ladder.epoch(rung, self._ladder.typical) else RATIO
+            )
             for number in self._risk.safest_first(reached, rung)[: len(reached) // share]:
                 if ready[number] and only in (None, number):
                     return self._to(number, rung + 1)
@@ -214,7 +216,9 @@ class Schedule:
         for number in self._contenders():
             step = self._to(number, top)
             close = rows["level"][number] == top - 1 or (doubtful and finished < MAX_FINISHED)
-            if (wanted or best is None or (close and self._overtakes(number, best))) and self._budget.allows(self._cost(step) + spare):
+            if (wanted or best is None or (close and self._overtakes(number, best))) and self._budget.allows(
+                self._cost(step) + spare
+            ):
                 return step
         if repeat and self._budget.allows(self._cost(repeat)):
             return repeat
@@ -232,8 +236,7 @@ class Schedule:
         trial, (count, length) = self._trials[number], self._repeats
         done = [run for run in trial.repeats if run.state != "interrupted"]
         count *= 2 if doubtful and self._settings.repeats is None else 1
-        settled = any(ignores_seed(run, trial.curve) or self._risk.diverged(run) for run in done)
-        if len(done) >= count or len(trial.curve) < 2 or settled:
+        if len(done) >= count or len(trial.curve) < 2 or any(map(self._risk.diverged, done)):
             return None
         until = max(round(length * len(trial.curve) / self._ladder.typical), 1)
         return Step(trial, min(until, len(trial.curve) - 1), repeat=True)

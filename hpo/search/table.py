@@ -9,7 +9,6 @@ from hpo.goal import Goal
 from hpo.history import History
 from hpo.search import pareto
 from hpo.search.ladder import Ladder
-from hpo.surrogate.ranks import ranks
 from hpo.trial import Trial
 
 
@@ -101,18 +100,21 @@ class Table:
 def trusted_rung(rows: np.ndarray) -> int:
     """The lowest rung from which each one's ranking has foretold the next one's.
 
-    Scores taken during a warm-up may say nothing, or the opposite of what follows. The rank correlation is
-    drawn towards a usual value, since only a few runs, all of them good, go on from a rung.
+    Scores taken during a warm-up may say nothing, or the opposite of what follows. Pairs of runs vote on
+    it, but hardly count if they end up nearly tied, and the vote is drawn towards its usual result.
     """
     top = rows["merit"].shape[1] - 1
     for rung in reversed(range(top)):
-        pairs = rows["merit"][rows["level"] > rung, rung : rung + 2, 0]
-        if len(pairs) >= 3 and np.ptp(pairs[:, 1]):
-            before, after = ranks(pairs[:, 0]), ranks(pairs[:, 1])
-            seen = np.corrcoef(before, after)[0, 1] if np.ptp(before) else 0
-            # To give up on the last rung but one is to train everything in full, so that takes more.
-            if (len(pairs) * seen + 4 * 0.6) / (len(pairs) + 4) < (0.15 if rung < top - 1 else -0.2):
-                return rung + 1
+        before, after = rows["merit"][rows["level"] > rung, rung : rung + 2, 0][-40:].T
+        if len(after) < 3:
+            continue
+        poor = np.quantile(rows["merit"][rows["level"] >= rung, rung, 0], 0.25, method="lower")
+        weights = np.clip((after[:, None] - after) / (0.05 * abs(after.max() - poor) or 1), 0, 1)
+        votes, runs = (weights * np.sign(before[:, None] - before)).sum(), 2 / (len(after) - 1)
+        agreement = (votes * runs + 4 * 0.5) / (weights.sum() * runs + 4)
+        # To give up on the last rung but one is to train everything in full, so that takes more.
+        if agreement < (0.1 if rung < top - 1 else -0.2):
+            return rung + 1
     return 0
 
 

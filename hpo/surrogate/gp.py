@@ -11,6 +11,7 @@ Every hyperparameter has a log-normal prior. They are held as z, their logarithm
 """
 
 import math
+from collections.abc import Iterator
 from functools import cached_property
 
 import gpytorch
@@ -21,10 +22,11 @@ from scipy.optimize import minimize
 from hpo.surrogate.scope import isolated
 
 # The median and log-deviation of each prior, for standardised scores.
-LENGTHSCALE = (1.2, 1.0)  # at 7 parameters; distances grow with the square root of their number
-PRIORS = {"time": (1.5, 0.7), "local": (1.0, 1.0), "trend": (1.0, 1.0), "own": (0.05, 1.5), "noise": (0.01, 2.0)}
+LENGTHSCALE = (0.9, 1.0)  # at 7 parameters; it grows with the fourth root of their number
+PRIORS = {"time": (1.5, 0.7), "local": (1.0, 1.0), "trend": (1.0, 1.3), "own": (0.05, 1.5), "noise": (0.003, 2.0)}
 LINEAR, QUADRATIC, PAIRWISE = 1.0, 1.5, 2.0
 JITTER = 1e-6
+THINNING = 4
 
 
 def inputs(
@@ -61,7 +63,7 @@ class TuningKernel(gpytorch.kernels.Kernel):
     def __init__(self, unordered: np.ndarray, z: np.ndarray | None) -> None:
         super().__init__()
         size = len(unordered)
-        priors = np.array([(LENGTHSCALE[0] * math.sqrt(size / 7), LENGTHSCALE[1])] * size + [*PRIORS.values()])
+        priors = np.array([(LENGTHSCALE[0] * (size / 7) ** 0.25, LENGTHSCALE[1])] * size + [*PRIORS.values()])
         self._log_median, self._spread = torch.tensor(np.log(priors[:, 0])), torch.tensor(priors[:, 1])
         self._ordered = int((unordered == 0).sum())
         # Which lengthscale serves each column, t included.
@@ -97,12 +99,21 @@ class GP(gpytorch.models.ExactGP):
     """GPyTorch's general prediction costs several times the arithmetic at our sizes, so `fit` and `predict`
     use this model's kernel with a Cholesky factor of their own. Tests hold the two equal."""
 
-    def __init__(self, x: np.ndarray, y: np.ndarray, unordered: np.ndarray, z: np.ndarray | None = None) -> None:
+    def __init__(
+        self,
+        x: np.ndarray,
+        y: np.ndarray,
+        unordered: np.ndarray,
+        z: np.ndarray | None = None,
+        blur: np.ndarray | float = 0.0,
+    ) -> None:
+        """`blur` is a variance for each observation, on top of the noise that all share."""
         with isolated():
             noise = gpytorch.likelihoods.FixedNoiseGaussianLikelihood(torch.ones(len(y), dtype=torch.float64))
             super().__init__(torch.tensor(x), torch.tensor(y), noise)
             self.covar_module = TuningKernel(unordered, z)
             self._x, self._y = self.train_inputs[0], self.train_targets
+            self._blur = torch.tensor(np.full(len(y), JITTER) + blur)
             self._settle()
 
     def forward(self, x: torch.Tensor) -> gpytorch.distributions.MultivariateNormal:
@@ -134,13 +145,38 @@ class GP(gpytorch.models.ExactGP):
         value = weights @ self._y / 2 + factor.diagonal().log().sum()
         return value.item() + z @ z / 2, gradient.numpy() / 2 + z
 
+    def draws(self, centre: np.ndarray, count: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
+        """Hyperparameters from their posterior under the prior N(`centre`, 1), by elliptical slice sampling."""
+        with isolated(), torch.no_grad():
+            parts, mode = self.covar_module.fixed_parts(self._x, self._x), self.z
+
+            def likelihood(offset: np.ndarray) -> float:
+                self.covar_module.z.data = torch.tensor(centre + offset)
+                factor = _cholesky(self._covariance(parts))
+                whitened = torch.linalg.solve_triangular(factor, self._y[:, None], upper=False)
+                return -(whitened.square().sum() / 2 + factor.diagonal().log().sum()).item()
+
+            chain = [np.where(centre, 0, mode - centre)]  # what the new prior has moved starts where it says
+            height = likelihood(chain[0])
+            for _ in range(count * THINNING):
+                direction, level = rng.normal(size=len(mode)), height - rng.exponential()
+                high = angle = rng.uniform(0, 2 * math.pi)
+                low = high - 2 * math.pi
+                while (height := likelihood(step := chain[-1] * math.cos(angle) + direction * math.sin(angle))) < level:
+                    low, high = (angle, high) if angle < 0 else (low, angle)
+                    angle = rng.uniform(low, high)
+                chain.append(step)
+            self.covar_module.z.data = torch.tensor(mode)
+        return (centre + offset for offset in chain[THINNING::THINNING])
+
     def _covariance(self, parts: torch.Tensor | None = None) -> torch.Tensor:
-        noise = self.covar_module.hyperparameters()[1][-1] + JITTER
-        return self.covar_module.forward(self._x, self._x, parts=parts) + torch.diag(noise.expand(len(self._y)))
+        return self.covar_module.forward(self._x, self._x, parts=parts) + torch.diag(self._noise())
+
+    def _noise(self) -> torch.Tensor:
+        return self.covar_module.hyperparameters()[1][-1] + self._blur
 
     def _settle(self) -> None:
-        self.noise = self.covar_module.hyperparameters()[1][-1].item() + JITTER
-        self.likelihood.noise = torch.full_like(self._y, self.noise)
+        self.likelihood.noise = self._noise().detach()
         self.__dict__.pop("_solved", None)
 
     @cached_property

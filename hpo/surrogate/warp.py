@@ -3,25 +3,28 @@
 import numpy as np
 from scipy.special import ndtri
 
-from hpo.surrogate.ranks import ranks
+
+def ranks(values: np.ndarray) -> np.ndarray:
+    """From 0 to 1, with ties sharing their mean."""
+    _, group, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return ((np.cumsum(counts) - counts / 2) / len(values))[group]
 
 
 class Warp:
     """An increasing map, fitted to `scores` (higher is better; NaN is a failure), that standardises them.
 
     Scores are replaced by the Gaussian quantiles of their ranks, so that a penalty of 1e50 is merely last.
-    With `keep_top`, those above the median keep their spacing, which tells the GP how a peak is shaped.
+    With `keep_top`, those above an ordinary score keep their spacing, which tells the GP how a peak is shaped.
     """
 
     def __init__(self, scores: np.ndarray, keep_top: bool) -> None:
         good = np.isfinite(scores)
         y = scores[good] if good.any() else np.zeros(1)
         z = ndtri(ranks(y))
-        median = np.sort(y)[(len(y) - 1) // 2]
-        if keep_top and (above := y > median).any():
-            lead = (y[above] / 2 - median / 2) / (y.max() / 2 - median / 2)  # halved, so as not to overflow
-            z = z - z[y == median][0]
-            z[above] = lead / np.sqrt(np.mean(lead**2))
+        if keep_top and (ordinary := _ordinary(y)) < y.max():
+            below = y < ordinary
+            z[below] = ndtri(ranks(y[below]) / 2) / 2
+            z[~below] = (y[~below] - ordinary) / (y.max() - ordinary)
         values = np.full(len(scores), z.min() - (0.1 * z.std() or 1))
         values[good] = z[: good.sum()]
         shift, scale = values.mean(), values.std() or 1.0
@@ -36,6 +39,18 @@ class Warp:
         if len(self._scores) == 1:
             return np.full_like(warped, self._scores[0])
         return _through(warped, self._warped, self._scores)
+
+
+def _ordinary(y: np.ndarray) -> float:
+    """The median of the first scores: later ones crowd at the peak, and their median would magnify noise.
+
+    If penalties are in the majority there, the worst score that is not one.
+    """
+    first = np.sort(y[:10])
+    levels = np.unique(y[y >= first[(len(first) - 1) // 2]])[::-1]
+    gaps = levels[0] - levels
+    leaps = np.flatnonzero(gaps[3:] / 1e3 > gaps[2:-1])
+    return levels[leaps[-1] + 2] if len(leaps) else levels[-1]
 
 
 def _through(x: np.ndarray, xs: np.ndarray, ys: np.ndarray) -> np.ndarray:

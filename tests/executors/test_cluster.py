@@ -28,7 +28,9 @@ def cluster():
         cluster.shutdown()
 
 
-def test_a_search_uses_both_nodes_and_survives_the_loss_of_one(cluster, tmp_path, monkeypatch, processes_here, eventually):
+def test_a_search_uses_both_nodes_and_survives_the_loss_of_one(
+    cluster, tmp_path, monkeypatch, processes_here, eventually
+):
     cluster, second = cluster
     doomed = second.all_processes["raylet"][0].process.pid
 
@@ -48,7 +50,9 @@ def test_a_search_uses_both_nodes_and_survives_the_loss_of_one(cluster, tmp_path
     settings = {"direction": {"n": "maximize"}, "strategy": "grid", "trials": 6, "trial_timeout": 90}
     with pytest.raises(hpo.UsageError, match="no Ray node has room"):
         hpo.tune(objective, {"n": hpo.Int(1, 6)}, ray={"address": cluster.address, "gpus": 2}, **settings)
-    study = hpo.tune(objective, {"n": hpo.Int(1, 6)}, ray={"address": cluster.address, "gpus": 1}, callbacks=[kill_node], **settings)
+    study = hpo.tune(
+        objective, {"n": hpo.Int(1, 6)}, ray={"address": cluster.address, "gpus": 1}, callbacks=[kill_node], **settings
+    )
     assert [trial.state for trial in study.trials] == ["finished"] * 6 and study.best.metrics == {"n": 6, "gpu": 0}
     (lost,) = (trial for trial in study.trials if trial.params["n"] == int((tmp_path / "held").read_text()))
     assert [run.state for run in lost.runs] == ["interrupted", "finished"]

@@ -24,7 +24,9 @@ def test_the_last_match_is_the_score(search):
 
 
 def test_named_groups_are_metrics(search):
-    study = search('print("loss 3 in 20 ms")', metric=r"loss (?P<loss>\d+) in (?P<ms>\d+)", direction={"loss": "minimize"})
+    study = search(
+        'print("loss 3 in 20 ms")', metric=r"loss (?P<loss>\d+) in (?P<ms>\d+)", direction={"loss": "minimize"}
+    )
     assert study.best.metrics == {"loss": 3, "ms": 20}
 
 

@@ -15,7 +15,9 @@ def bowl(x, y):
 
 
 def search(objective, space=SQUARE, **settings):
-    return hpo.tune(objective, space, **{"direction": "minimize", "trials": 20, "seed": 0, "progress": False} | settings)
+    return hpo.tune(
+        objective, space, **{"direction": "minimize", "trials": 20, "seed": 0, "progress": False} | settings
+    )
 
 
 def values(study, name="x"):
@@ -28,12 +30,17 @@ def test_it_beats_random_search_on_a_mixed_space():
     def objective(x, y, lr, kind, n):
         return bowl(x, y) + (math.log10(lr) + 4) ** 2 / 20 + 0.2 * (kind != "c") + (n - 7) ** 2 / 100
 
-    ours, blind = ([search(objective, space, trials=30, seed=s, strategy=k).best.score for s in range(4)] for k in ("bayes", "random"))
+    ours, blind = (
+        [search(objective, space, trials=30, seed=s, strategy=k).best.score for s in range(4)]
+        for k in ("bayes", "random")
+    )
     assert np.median(ours) < np.median(blind) / 10
 
 
 @pytest.mark.parametrize(
-    "disguise", [lambda v: v * 1e-9, lambda v: v + 1e9, lambda v: 1e50 if v > 0.4 else v], ids=["tiny", "offset", "penalty"]
+    "disguise",
+    [lambda v: v * 1e-9, lambda v: v + 1e9, lambda v: 1e50 if v > 0.4 else v],
+    ids=["tiny", "offset", "penalty"],
 )
 def test_odd_scales_are_searched_as_well_as_clean_ones(disguise):
     assert bowl(**search(lambda x, y: disguise(bowl(x, y))).best.params) < 1e-3
@@ -59,7 +66,9 @@ def test_a_guess_is_tried_first_and_favoured_early_but_a_wrong_one_is_overcome()
 
 
 def test_epsilon_is_the_chance_of_a_random_trial():
-    shares = [np.mean([t.origin == "random" for t in search(bowl, trials=45, epsilon=e).trials[5:]]) for e in (0, 0.5, 1)]
+    shares = [
+        np.mean([t.origin == "random" for t in search(bowl, trials=45, epsilon=e).trials[5:]]) for e in (0, 0.5, 1)
+    ]
     assert shares[0] == 0 and 0.3 < shares[1] < 0.7 and shares[2] == 1
 
 
@@ -96,7 +105,12 @@ def test_it_can_stop_when_little_is_left_to_gain(capsys):
 
 
 def test_a_limit_is_kept_and_approached():
-    study = search(lambda x, y: {"loss": bowl(x, y), "speed": x}, direction={"loss": "minimize"}, limits=["speed >= 0.6"], trials=30)
+    study = search(
+        lambda x, y: {"loss": bowl(x, y), "speed": x},
+        direction={"loss": "minimize"},
+        limits=["speed >= 0.6"],
+        trials=30,
+    )
     assert study.best.metrics["speed"] >= 0.6 and study.best.score == pytest.approx(0.16, abs=0.01)
 
 
@@ -107,14 +121,18 @@ def test_an_impossible_limit_leaves_no_best():
 
 
 def test_two_objectives_trace_the_known_front():
-    study = search(lambda x, y: {"a": x, "b": math.sqrt(x) - y}, direction={"a": "minimize", "b": "maximize"}, trials=25)
+    study = search(
+        lambda x, y: {"a": x, "b": math.sqrt(x) - y}, direction={"a": "minimize", "b": "maximize"}, trials=25
+    )
     a, b = np.array([list(trial.metrics.values()) for trial in study.pareto_front]).T
     assert (np.diff(a) > 0).all() and (np.diff(b) > 0).all()
     assert np.diff([*a, 1]) @ b > 0.92 * 2 / 3  # the area under √x
 
 
 def test_three_objectives_give_exactly_the_undominated_trials():
-    study = search(lambda x, y: {"a": x, "b": y, "c": bowl(x, y)}, direction=dict.fromkeys("abc", "minimize"), trials=12)
+    study = search(
+        lambda x, y: {"a": x, "b": y, "c": bowl(x, y)}, direction=dict.fromkeys("abc", "minimize"), trials=12
+    )
     points = np.array([list(trial.metrics.values()) for trial in study.trials])
     expected = {i for i, p in enumerate(points) if not ((points <= p).all(axis=1) & (points < p).any(axis=1)).any()}
     assert {trial.number for trial in study.pareto_front} == expected

@@ -19,7 +19,9 @@ def learner(x, trial):
 
 
 def search(objective=learner, space=LINE, **settings):
-    return hpo.tune(objective, space, **{"direction": "maximize", "epochs": 27, "seed": 0, "progress": False} | settings)
+    return hpo.tune(
+        objective, space, **{"direction": "maximize", "epochs": 27, "seed": 0, "progress": False} | settings
+    )
 
 
 def story(study):

@@ -95,7 +95,9 @@ def test_pending_trials_differ(strategy):
 def test_a_grid_is_even_on_each_scale():
     space = {"a": hpo.Float(0, 1), "b": hpo.Float(1, 100, log=True)}
     study = hpo.tune(lambda a, b: a, space, direction="minimize", strategy="grid", trials=9)
-    assert sorted((p["a"], round(p["b"], 9)) for p in tried(study)) == [(a, b) for a in (0, 0.5, 1) for b in (1, 10, 100)]
+    assert sorted((p["a"], round(p["b"], 9)) for p in tried(study)) == [
+        (a, b) for a in (0, 0.5, 1) for b in (1, 10, 100)
+    ]
 
 
 def test_sobol_puts_one_point_in_each_sixteenth():

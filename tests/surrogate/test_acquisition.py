@@ -6,9 +6,13 @@ from hpo.search.pareto import open_cells
 from hpo.surrogate.acquisition import expected_improvement, hypervolume_improvement, log_expected_improvement
 
 
-@pytest.mark.parametrize(("mean", "sd", "best"), [(0, 1, 0), (2, 0.5, 1), (-3, 0.7, 1), (0.98, 0.003, 0.985), (50, 1, 0)])
+@pytest.mark.parametrize(
+    ("mean", "sd", "best"), [(0, 1, 0), (2, 0.5, 1), (-3, 0.7, 1), (0.98, 0.003, 0.985), (50, 1, 0)]
+)
 def test_expected_improvement_is_the_integral(mean, sd, best):
-    integral = integrate.quad(lambda f: (f - best) * stats.norm.pdf(f, mean, sd), best, max(mean, best) + 12 * sd, epsabs=0)
+    integral = integrate.quad(
+        lambda f: (f - best) * stats.norm.pdf(f, mean, sd), best, max(mean, best) + 12 * sd, epsabs=0
+    )
     assert expected_improvement(np.array(mean), np.array(sd), best) == pytest.approx(integral[0], rel=1e-7)
 
 

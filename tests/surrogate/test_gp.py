@@ -30,24 +30,31 @@ def mixed(rng):
 
 def test_the_posterior_agrees_with_scikit_learn(rng):
     x, y, new = rng.random((25, 3)), rng.normal(size=25), rng.random((40, 3))
-    gp = GP(inputs(x, ORDERED), y, ORDERED).fit()
+    gp = GP(inputs(x, ORDERED), y, ORDERED, blur=rng.random(25) / 10).fit()
     lengthscales, (local, trend, _, _) = (v.detach().numpy() for v in gp.covar_module.hyperparameters())
 
     def features(u):
         pairs = [u[0] * u[1], u[0] * u[2], u[1] * u[2]]
-        return np.concatenate([model.LINEAR**0.5 * u, model.QUADRATIC**0.5 * u**2, model.PAIRWISE**0.5 * np.array(pairs)])
+        return np.concatenate(
+            [model.LINEAR**0.5 * u, model.QUADRATIC**0.5 * u**2, model.PAIRWISE**0.5 * np.array(pairs)]
+        )
 
     polynomial = kernels.PairwiseKernel(metric=lambda a, b, gamma: features(a) @ features(b))
     kernel = local * kernels.Matern(lengthscales[:3], nu=2.5) + trend * polynomial + 1
-    reference = GaussianProcessRegressor(kernel, alpha=gp.noise, optimizer=None).fit(x - 0.5, y)
-    np.testing.assert_allclose(gp.predict(inputs(new, ORDERED)), reference.predict(new - 0.5, return_std=True), atol=1e-7)
+    reference = GaussianProcessRegressor(kernel, alpha=gp.likelihood.noise.numpy(), optimizer=None).fit(x - 0.5, y)
+    np.testing.assert_allclose(
+        gp.predict(inputs(new, ORDERED)), reference.predict(new - 0.5, return_std=True), atol=1e-7
+    )
 
 
 def test_the_classic_posterior_agrees_with_scikit_learn(rng):
     x, y, new = rng.random((12, 1)), rng.normal(size=12), rng.random((40, 1))
     gp = ClassicGP(x, y, steps=20, rate=0.05)
     scale, lengthscale = gp.covar_module.outputscale.item(), gp.covar_module.base_kernel.lengthscale.item()
-    kernel, constant = scale * kernels.RBF(lengthscale) + kernels.WhiteKernel(gp.likelihood.noise.item()), gp.mean_module.constant.item()
+    kernel, constant = (
+        scale * kernels.RBF(lengthscale) + kernels.WhiteKernel(gp.likelihood.noise.item()),
+        gp.mean_module.constant.item(),
+    )
     mean, sd = GaussianProcessRegressor(kernel, optimizer=None).fit(x, y - constant).predict(new, return_std=True)
     np.testing.assert_allclose(gp.predict(new), (mean + constant, sd), atol=1e-7)
 
@@ -72,7 +79,9 @@ def test_leave_one_out_equals_leaving_one_out(rng):
     x, y = inputs(rng.random((10, 3)), ORDERED), rng.normal(size=10)
     gp = GP(x, y, ORDERED)
     mean, sd = GP(x[1:], y[1:], ORDERED).predict(x[:1])
-    assert [values[0] for values in gp.leave_one_out()] == pytest.approx([mean[0], (sd[0] ** 2 + gp.noise) ** 0.5])
+    assert [values[0] for values in gp.leave_one_out()] == pytest.approx(
+        [mean[0], (sd[0] ** 2 + gp.likelihood.noise[0].item()) ** 0.5]
+    )
 
 
 def test_hundreds_of_clustered_points_give_a_sound_posterior_in_silence(rng):

@@ -14,7 +14,9 @@ def test_any_scores_keep_their_order_with_failures_last(scores, keep_top):
     assert (np.diff(values[np.argsort(np.nan_to_num(scores, nan=-np.inf))]) >= 0).all()
 
 
-@pytest.mark.parametrize("disguise", [lambda y: y * 1e-9, lambda y: y + 1e9, lambda y: np.where(y == y.min(), -1e50, y)])
+@pytest.mark.parametrize(
+    "disguise", [lambda y: y * 1e-9, lambda y: y + 1e9, lambda y: np.where(y == y.min(), -1e50, y)]
+)
 def test_scale_offset_and_penalties_make_no_difference(disguise):
     scores = np.random.default_rng(0).normal(size=20)
     np.testing.assert_allclose(Warp(disguise(scores), True).values, Warp(scores, True).values, atol=1e-5)
