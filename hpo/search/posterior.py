@@ -1,5 +1,6 @@
 """What the trials so far say about one metric, at any point of the space, for a run trained to its end."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -75,8 +76,8 @@ class Posterior:
             return self.predict(points, trials)
         centre = np.zeros(len(self.gp.z))
         centre[-1] = NOISIER * (not self._staged)  # curves show their own noise, from rung to rung
-        draws = self.gp.draws(centre, 16, np.random.default_rng(0))
-        models = map(self._model, draws)
+        sharp = partial(GP, self._x, self._y, self._unordered)  # a blur on low scores would bias the mean upwards
+        models = map(sharp, sharp(self.gp.z).draws(centre, 16, np.random.default_rng(0)))
         means, sds = np.stack([gp.predict(self.rows(points, trials)) for gp in models], axis=1)
         return means.mean(axis=0), np.sqrt(means.var(axis=0) + (sds**2).mean(axis=0))
 

@@ -130,7 +130,9 @@ def _near(space: Space, centres: np.ndarray, count: int, step: float, rng: np.ra
 def _edges(posterior: Posterior, front: np.ndarray, cells: int) -> np.ndarray:
     """Cell edges along one metric: from a poor score to beyond the best, and at the front's own values."""
     seen = posterior.warp.values
-    poor, median, beyond = posterior.warp.inverse(np.array([np.quantile(seen, 0.25), np.median(seen), seen.max() + 1]))
-    low = min(poor, front.min() - 0.1 * (beyond - median))
+    # The worst few scores may be penalties, which would stretch the grid without end.
+    poor, median, beyond = posterior.warp.inverse(np.array([np.quantile(seen, 0.03), np.median(seen), seen.max() + 1]))
+    poor = max(poor, median - 20 * (beyond - median))
+    low = min(poor, front.min()) - 0.1 * (beyond - poor)
     even = np.linspace(low, max(beyond, low + 1e-9 * (abs(low) or 1)), cells)
     return np.unique(np.concatenate([even, np.sort(front)[:: -(-len(front) // cells)]]))

@@ -10,7 +10,7 @@ import numpy as np
 from hpo.search.table import Table
 from hpo.trial import Run
 
-RADIUS = 0.07  # in the unit cube: a factor of 2.4 in a range of five decades
+RADIUS = 0.1  # in the unit cube: a factor of 3 in a range of five decades
 NEIGHBOUR = 0.02  # of the way down to the worst scores: what a collapse right beside a trial costs it
 LEADING = 16
 

@@ -22,7 +22,7 @@ from hpo.space import Params
 from hpo.trial import Run, Trial
 
 RECHECKED = 3  # leaders that run again after an edit to the objective
-REPEATS = 2  # and twice as many for a trial that has collapsed neighbours
+REPEATS = 3  # and twice as many for a trial that has collapsed neighbours
 MAX_FINISHED = 5  # in the search for a safe trial, once the budget of trials is spent
 QUOTA = 0.4  # the most of a rung's trials that go on, when new ones keep beating the old
 
@@ -126,6 +126,7 @@ class Schedule:
         return max(self._trusted, too_short)
 
     def _promotion(self, may_start: bool, only: int | None = None) -> Step | None:
+        """From the highest rung that has one. With `only`, no other trial is considered."""
         rows, top = self._rows, self._ladder.top
         if may_start and len(rows) < initial_count(self._table, self._settings):
             return None
@@ -136,16 +137,22 @@ class Schedule:
             ready = self._waiting & (rows["level"] == rung)
             if not (ready.any() if only is None else ready[only]):
                 continue
-            if (heading[reached] > rung).sum() >= QUOTA * len(reached) + 0.5:
-                continue
-            # Going on in place saves a restart, so where those are dear it is enough to be in the top half.
-            share = (
-                2 if only is not None and self._start_cost > self._ladder.epoch(rung, self._ladder.typical) else RATIO
-            )
-            for number in self._risk.safest_first(reached, rung)[: len(reached) // share]:
+            places = self._places(rung, len(reached), int((heading[reached] > rung).sum()), may_start)
+            for number in self._risk.safest_first(reached, rung)[:places] if places else []:
                 if ready[number] and only in (None, number):
                     return self._to(number, rung + 1)
         return self._second_chance(may_start, heading) if only is None else None
+
+    def _places(self, rung: int, reached: int, promoted: int, may_start: bool) -> int:
+        """How many of the best at `rung` may go on now."""
+        trials, last = self._settings.trials, rung == self._ladder.top - 1
+        if trials and last and promoted + 1 >= trials / RATIO ** max(rung + 1 - self._first_rung(), 0):
+            return 0  # the last full run that so many trials earn is kept for the end
+        if promoted >= (1 / RATIO if trials else QUOTA) * reached + 0.5 * (not trials):
+            return int(not may_start and not last)  # with no trials to come, the leader can't wait for room
+        # Going on in place saves a restart, so where those are dear it is enough to be in the top half.
+        dear = self._deciding and self._start_cost > self._ladder.epoch(rung, self._ladder.typical)
+        return reached // (2 if dear else RATIO)
 
     def _second_chance(self, may_start: bool, heading: np.ndarray) -> Step | None:
         """Trials that were stopped on scores since found misleading: the initial ones, or half of all."""
@@ -179,7 +186,7 @@ class Schedule:
     def _repeats(self) -> tuple[int, int]:
         """How many repeats the best gets, and the length of each. They may take a tenth of the budget."""
         count = REPEATS if self._settings.repeats is None else self._settings.repeats
-        length = max(self._ladder.epoch(0, self._ladder.typical), round(self._ladder.typical / 10))
+        length = max(self._ladder.epoch(0, self._ladder.typical), round(self._ladder.typical / 20))
         if self._settings.repeats is None and self._settings.total_epochs:
             count = min(count, self._settings.total_epochs // (10 * length))
         return count, length
@@ -209,16 +216,14 @@ class Schedule:
         best = self._risk.safest_first(finalists, top)[0] if len(finalists) else None
         doubtful = best is not None and self._risk.discounts(np.array([best]))[0] > 0
         repeat = None if best is None else self._repeat(best, doubtful)
-        underway = sum(not run.repeat and run.until is None for run in others)
+        underway = any(not run.repeat and run.until is None for run in others)
         finished = int((rows["state"] == "finished").sum())
-        wanted = out_of_budget or finished + underway < 1 + (len(rows) >= 2 * RATIO)
         spare = Cost() if best is None else self._budget.cost(math.prod(self._repeats))
         for number in self._contenders():
-            step = self._to(number, top)
-            close = rows["level"][number] == top - 1 or (doubtful and finished < MAX_FINISHED)
-            if (wanted or best is None or (close and self._overtakes(number, best))) and self._budget.allows(
-                self._cost(step) + spare
-            ):
+            searching = (best is None or doubtful) and finished < MAX_FINISHED
+            close = searching or rows["level"][number] == top - 1
+            wanted = out_of_budget or (searching if best is None else close and self._overtakes(number, best))
+            if wanted and self._budget.allows(self._cost(step := self._to(number, top)) + spare):
                 return step
         if repeat and self._budget.allows(self._cost(repeat)):
             return repeat

@@ -141,7 +141,8 @@ class GP(gpytorch.models.ExactGP):
         inverse = torch.cholesky_inverse(factor)
         weights = inverse @ self._y
         # d loss = ½ tr((K⁻¹ - wwᵀ) dK), so autograd need not go through the factorisation.
-        (gradient,) = torch.autograd.grad(covariance, self.covar_module.z, inverse.addr_(weights, weights, alpha=-1))
+        trace = (covariance * inverse.addr_(weights, weights, alpha=-1)).sum()
+        (gradient,) = torch.autograd.grad(trace, self.covar_module.z)
         value = weights @ self._y / 2 + factor.diagonal().log().sum()
         return value.item() + z @ z / 2, gradient.numpy() / 2 + z
 
