@@ -37,14 +37,20 @@ class Loop:
     def run(self, executor: Executor) -> None:
         self._executor = executor
         while True:
-            if executor.has_room and (run := self._engine.start(self._outlook(), managed=True)):
+            # Errors come back sooner than scores, so the runs under way are heard out before giving up.
+            may_start = executor.has_room and not self._hopeless(MAX_ERRORS)
+            if may_start and (run := self._engine.start(self._outlook(), managed=True)):
                 self._progress.update(run)
                 executor.submit(self._job(run))
             elif executor.busy:
                 executor.wait()
             else:
                 break
-        self._give_up_after(1)
+        if self._hopeless(1 if all(trial.state != "finished" for trial in self._history.trials) else MAX_ERRORS):
+            raise NoResult(
+                f"{len(self._errors)} trials failed and none succeeded. Fix the cause and run again. "
+                f"Trial {self._errors[-1].trial}:\n\n{self._errors[-1].error}"
+            )
         self._progress.notice(self._engine.search.early_end)
 
     def _outlook(self) -> Outlook:
@@ -96,7 +102,6 @@ class Loop:
         if outcome.state == "failed":
             self._errors.append(run)
             self._progress.failure(run)
-            self._give_up_after(MAX_ERRORS)
             return
         self._furthest = max(self._furthest, math.inf if run.state == "finished" else len(run.curve))
         if (
@@ -111,11 +116,6 @@ class Loop:
                 topic="epochs",
             )
 
-    def _give_up_after(self, count: int) -> None:
-        errors = self._errors
-        hopeless = len(errors) >= count and all(len(run.curve) >= self._furthest for run in errors)
-        if hopeless and (count == MAX_ERRORS or not any(t.state == "finished" for t in self._history.trials)):
-            raise NoResult(
-                f"{len(errors)} trials failed and none succeeded. Fix the cause and run again. "
-                f"Trial {errors[-1].trial}:\n\n{errors[-1].error}"
-            )
+    def _hopeless(self, count: int) -> bool:
+        """Whether so many runs have failed, and none has got past the place where they did."""
+        return len(self._errors) >= count and all(len(run.curve) >= self._furthest for run in self._errors)

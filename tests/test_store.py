@@ -62,7 +62,8 @@ def test_signals_at_any_moment_lose_no_score_and_leave_no_process(
 def test_a_folder_in_use_is_refused_but_can_be_read(script, tmp_path, eventually):
     process = script("""
         import time, hpo
-        hpo.tune(lambda x: open("started", "w") and time.sleep(600), {"x": [1]}, direction="minimize", trials=1, path="run")
+        hang = lambda x: open("started", "w") and time.sleep(600)
+        hpo.tune(hang, {"x": [1]}, direction="minimize", trials=1, path="run")
     """)
     eventually((tmp_path / "started").exists)
     with pytest.raises(hpo.UsageError, match=f"in use by process {process.pid}"):

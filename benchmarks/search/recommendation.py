@@ -23,9 +23,7 @@ def one_search(task: Task, trials: int, seed: int) -> list[float]:
 
 
 def main(seeds: int = 70, trials: int = 60) -> None:
-    print(
-        "| Function | Regret of the recommendation | Of the best score seen | Interval holds the truth |\n|---|---|---|---|"
-    )
+    print("| Function | Recommendation's regret | Best score's regret | Interval holds the truth |\n|---|---|---|---|")
     tasks = [task for task in suite("functions", Path()) if task.name.endswith("noisy")]
     results = {
         t.name: [one_search(t, trials, 1000 * i + seed) for seed in range(seeds)] for i, t in enumerate(tasks, 2)

@@ -62,11 +62,11 @@ class Fused:
             if goes_on and not member.done:
                 continue
             del self._training[run]
-            if goes_on:
+            if finished := member.done and math.isfinite(score):
                 self._fusion.finish(member)
             elif math.isfinite(score) and self._headroom.enough():
                 self._paused[run] = member
-            state = "finished" if goes_on else "paused" if run in self._paused else "stopped"
+            state = "finished" if finished else "paused" if run in self._paused else "stopped"
             self._listener.ended(Outcome(run, state))
 
     def close(self) -> None:

@@ -12,7 +12,7 @@ from hpo.search import baselines, pareto
 from hpo.search.bayes import bayes, initial_count
 from hpo.search.budget import Budget, Outlook
 from hpo.search.classic import classic
-from hpo.search.ladder import Ladder
+from hpo.search.ladder import RATIO, Ladder
 from hpo.search.risk import Risk
 from hpo.search.schedule import Schedule, Step
 from hpo.search.table import Table, informative
@@ -120,7 +120,8 @@ class Search:
             return by_epochs
         length = ladder.typical if settings.epochs else Budget(self.table, settings, Outlook()).undeclared_length()
         running = sum(max((run.until or length) - len(run.curve), 0) for run in history.running.values())
-        # Each rung costs about as much as the first, and a leader or two are finished at the end.
-        each, unstarted = ladder.fractions[0] * length * (ladder.top + 1), settings.trials - len(history.trials)
-        planned = settings.trials * each + 0.5 * length - history.spent if ladder.top else 0
+        # A third of the trials at each rung go on to the next, and some of them must start again.
+        each = length * float(np.diff([0, *ladder.fractions]) @ (1.1 / RATIO) ** np.arange(ladder.top + 1))
+        unstarted = settings.trials - len(history.trials)
+        planned = settings.trials * each - history.spent if ladder.top else 0
         return min(by_epochs, max(unstarted * each + running, planned))

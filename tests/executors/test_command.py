@@ -76,7 +76,7 @@ def test_a_crash_fails_the_trial_with_what_it_printed(search):
 
 
 def test_what_it_leaves_running_is_ended(search, processes_here):
-    source = 'import subprocess; subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"]); print("val_acc=1")'
+    source = 'import subprocess; subprocess.Popen(["sleep", "600"]); print("val_acc=1")'
     assert search(source).best.score == 1 and not processes_here()
 
 

@@ -118,3 +118,17 @@ def test_the_cpu_threads_are_shared_out(monkeypatch):
 
     assert search(threads, trials=1).best.score == 1
     assert environments(1, None)[0]["OMP_NUM_THREADS"] == "2"
+
+
+def test_quick_failures_do_not_end_a_search_whose_good_trials_are_slow(tmp_path):
+    def objective(n):
+        (tmp_path / str(n)).touch()
+        if n != 4:  # the centre, and so the first trial
+            raise MemoryError
+        while len(list(tmp_path.iterdir())) < 6:
+            time.sleep(0.01)
+        time.sleep(0.5)
+        return n
+
+    study = search(objective, {"n": hpo.Int(1, 7)}, trials=7)
+    assert study.best.score == 4 and len(study.trials) == 7
