@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 CONFIG ?= configs/mnist.yaml
 
-.PHONY: tune test lint
+.PHONY: tune test lint gpu
 
 tune: .venv/.ax
 	$(BIN)/python scripts/tune_lr.py --config $(CONFIG)
@@ -15,6 +15,9 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+gpu: .venv/.dev
+	$(BIN)/python -m benchmarks.training.gpu
 
 # A stamp for each extra that has been installed.
 .venv/.%: pyproject.toml

@@ -152,6 +152,9 @@ def _parse(source: bytes, name: str) -> Any:
         if isinstance(error, UsageError):
             raise
         mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None)
+        if mark and (before := source.partition("\N{NO-BREAK SPACE}".encode()))[1]:
+            line = before[0].count(b"\n") + 1
+            raise UsageError(f"{name}, line {line}: there is a no-break space. Type a plain one instead.") from None
         if not mark:
             raise UsageError(f"{name} can't be read: {str(error).splitlines()[0]}. Save it as UTF-8.") from None
         raise UsageError(

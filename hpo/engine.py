@@ -102,7 +102,7 @@ class Engine:
 
     def _compare(self, stored: Event, setup: Event, same_problem: bool) -> list[str]:
         changes = list(resume.differences(stored, setup))
-        other_metrics = Goal(stored["direction"]).signs.keys() != Goal(setup["direction"]).signs.keys()
+        other_metrics = list(Goal(stored["direction"]).signs) != list(Goal(setup["direction"]).signs)
         if changes and (other_metrics or not same_problem):
             where = f"The study in {self.store.folder}" if self.store.folder else "This study"
             raise UsageError(

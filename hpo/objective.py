@@ -86,6 +86,8 @@ def _recognisable(value: Any) -> Any:
         return f"an array of shape {array.shape}, digest {hashlib.sha256(data).hexdigest()[:8]}"
     if isinstance(value, Mapping):
         return {str(key): _recognisable(item) for key, item in value.items()}
+    if isinstance(value, set | frozenset):  # their order differs from one process to the next
+        return sorted(map(repr, value))
     if isinstance(value, list | tuple):
         return [_recognisable(item) for item in value]
     return repr(value) if isinstance(value, float) and value != value else to_json(value)

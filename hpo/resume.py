@@ -8,7 +8,7 @@ from hpo.history import Event
 
 def differences(stored: Event, now: Event) -> Iterator[str]:
     """In words, each change between two setups that makes theirs different problems."""
-    if stored["direction"] != now["direction"]:
+    if str(stored["direction"]) != str(now["direction"]):  # the order of metrics counts
         yield f"direction was {stored['direction']} and is now {now['direction']}"
     if stored["space"].keys() != now["space"].keys():
         yield f"the parameters were {list(stored['space'])} and are now {list(now['space'])}"

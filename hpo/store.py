@@ -89,7 +89,10 @@ class Store:
     def read(self, skip: int) -> list[Event]:
         with self.lock, self._explained():
             rows = self._db.execute("SELECT body FROM events WHERE id > ? ORDER BY id", [skip]).fetchall()
-        return json.loads(f"[{','.join(row[0] for row in rows)}]") if rows else []
+        try:
+            return json.loads(f"[{','.join(row[0] for row in rows)}]") if rows else []
+        except (ValueError, TypeError, RecursionError) as error:
+            raise StoreError(f"{self.file} is damaged ({error}), and was left as it is.") from None
 
     @contextmanager
     def claim(self) -> Iterator[bool]:

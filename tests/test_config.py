@@ -69,6 +69,7 @@ def test_a_file_as_people_save_it_gives_the_same_search(run, text):
         ("[1e-6, 1e-3]", "[]", "line 6: space.decay: give a list of choices"),
         ("  decay", "\tdecay", "line 6: this is not valid YAML"),
         ("  decay", "  decy", "line 6: space has decy, which the objective doesn't take. Did you mean decay?"),
+        ("direction: ", "direction:\xa0", "line 3: there is a no-break space"),
         ("floor:", "flor:", "line 2: options has flor"),
         ("maximize", "up", "line 3: direction can't be 'up'"),
         ("direction: maximize", "", "direction is missing"),

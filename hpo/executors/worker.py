@@ -13,6 +13,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import IO, Any, NoReturn
 
 import cloudpickle
@@ -47,11 +48,11 @@ class Died:
 
 class Process:
     def __init__(self, env: dict[str, str], deliver: Callable[[Any], None]) -> None:
-        start = "from hpo.executors.worker import serve; serve()"
-        home = {"PYTHONPATH": os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), _package_root()]))}
+        home = str(Path(__file__).parents[2])  # for an hpo that was found through sys.path, and is not installed
+        start = f"import sys; sys.path.append({home!r}); from hpo.executors.worker import serve; serve()"
         self._family = Family(
             [sys.executable, "-P", "-u", "-X", "faulthandler", "-c", start],
-            home | env,
+            env,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
         )
@@ -90,10 +91,6 @@ def exit_words(status: int) -> str:
         return f"exited with status {status}"
     hint = ", as the system does when memory runs out" if -status == 9 else ""
     return f"was killed by signal {-status} ({signal.strsignal(-status)}){hint}"
-
-
-def _package_root() -> str:
-    return os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
 
 
 def _write(pipe: IO[bytes], message: Any) -> None:

@@ -161,3 +161,32 @@ def test_limits_steer_promotion():
 
     study = search(sized, direction={"accuracy": "maximize"}, limits=["size <= 0.4"], trials=25)
     assert 0.6 <= study.best.params["x"] < 0.7
+
+
+@pytest.mark.parametrize("budget", [{"trials": 20}, {"total_epochs": 150}])
+@pytest.mark.parametrize("pause", [False, True])
+def test_a_search_that_has_spent_its_budget_does_nothing_more(budget, pause):
+    study = search(pause=pause, **budget)
+    spent = study.epochs_spent
+    assert search(pause=pause, study=study, **budget).epochs_spent == spent
+
+
+def test_near_ties_among_good_runs_do_not_discredit_early_scores():
+    def plateau(x):
+        yield from (min(2 * x, 0.98) * (1 - 0.1 / (e + 1)) + random.gauss(0, 0.001) for e in range(27))
+
+    for seed in range(4):
+        assert sum(len(trial.curve) == 1 for trial in search(plateau, trials=30, seed=seed).trials) >= 15
+
+
+def test_runs_that_are_costly_to_start_are_judged_later(monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr(time, "time", lambda: now[0])
+
+    def sluggish(x):
+        now[0] += 12
+        for score in curve(x):
+            now[0] += 1
+            yield score
+
+    assert min(len(trial.curve) for trial in search(sluggish, trials=30).trials[20:]) == 9
