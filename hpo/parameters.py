@@ -106,13 +106,15 @@ class Float:
             return False
         return not self._step or abs(self.decode(u) - value) <= 1e-6 * self._step
 
+    def level(self, index: int) -> Any:
+        """Of a range with steps."""
+        return self.decode(self.encode(self.low + index * (self._step or 0)) or 0)
+
     def levels(self, resolution: int) -> list[Any]:
         """Every value, or `resolution` evenly spread ones if there are more."""
         if self.size <= resolution:
-            units = [self.encode(self.low + i * (self._step or 0)) or 0 for i in range(int(self.size))]
-        else:
-            units = list(np.linspace(0, 1, resolution))
-        return list(dict.fromkeys(map(self.decode, units)))
+            return [self.level(index) for index in range(int(self.size))]
+        return list(dict.fromkeys(self.decode(index / (resolution - 1)) for index in range(resolution)))
 
     def spec(self) -> dict[str, Any]:
         spec = {"low": self.low, "high": self.high, "log": self.log, "step": self.step}
@@ -179,6 +181,9 @@ class Choice:
 
     def contains(self, value: Any) -> bool:
         return identity(value) in self._positions
+
+    def level(self, index: int) -> Any:
+        return self.values[index]
 
     def levels(self, resolution: int) -> list[Any]:
         return list(self.values)

@@ -127,7 +127,7 @@ class Space(Mapping[str, Parameter]):
             else:
                 yield from extend(params, names[1:])
 
-        return extend({}, self._order)
+        yield from extend({}, self._order)  # lazily: most callers keep this as a last resort
 
     def to_json(self) -> dict[str, Any]:
         return {

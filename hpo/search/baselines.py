@@ -1,5 +1,6 @@
 """Strategies that learn nothing: random, Sobol and grid."""
 
+import bisect
 import itertools
 import math
 from dataclasses import dataclass, field
@@ -7,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from hpo.parameters import Float, Parameter
 from hpo.search.table import Table
 from hpo.settings import Settings
 from hpo.space import Params, fingerprint
@@ -50,11 +52,16 @@ def grid(table: Table, settings: Settings, rng: np.random.Generator) -> Proposal
     wanted = max(settings.trials or 0, count + 1)
     # Without a number of trials, each grid holds the one before it.
     resolutions = range(2, wanted + 2) if settings.trials else [2**k + 1 for k in range(1, wanted.bit_length() + 1)]
-    resolution = next((r for r in resolutions if math.prod(min(p.size, r) for p in space.values()) >= wanted), wanted)
-    levels = {name: space[name].levels(resolution) for name in space.axes}
+    enough = bisect.bisect_left(resolutions, wanted, key=lambda r: math.prod(min(p.size, r) for p in space.values()))
+    resolution = resolutions[min(enough, len(resolutions) - 1)]
+
+    def level(parameter: Parameter) -> float | None:
+        if isinstance(parameter, Float) and parameter.size > resolution:
+            return rng.integers(resolution) / (resolution - 1)
+        return parameter.encode(parameter.level(int(rng.integers(int(parameter.size)))))
 
     def draw() -> Params:
-        return space.decode(np.array([space[n].encode(v[rng.integers(len(v))]) for n, v in levels.items()]))
+        return space.decode(np.array([level(space[name]) for name in space.axes]))
 
     cells = itertools.chain((draw() for _ in range(DRAWS)), space.grid(resolution))
     return next((Proposal(p, "initial") for p in cells if untried(table, p)), None) or random(table, settings, rng)

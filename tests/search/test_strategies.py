@@ -122,3 +122,13 @@ def test_classic_trains_every_run_in_full():
     settings = {"strategy": "classic", "classic": {"steps": 3}, "epochs": 9}
     study = hpo.tune(lambda x: iter([x] * 9), {"x": hpo.Float(0, 1)}, direction="maximize", trials=5, **settings)
     assert study.epochs_spent == 45 and all(trial.state == "finished" for trial in study.trials)
+
+
+@pytest.mark.parametrize("strategy", ["random", "sobol", "grid"])
+def test_the_work_for_a_trial_does_not_grow_with_the_study(strategy, monkeypatch):
+    decode, calls = hpo.Float.decode, []
+    monkeypatch.setattr(hpo.Float, "decode", lambda self, u: calls.append(u) or decode(self, u))
+    study = hpo.Study({"x": hpo.Float(0, 1)}, direction="minimize", strategy=strategy, trials=1000, seed=0)
+    for _ in range(200):
+        study.tell(study.ask(), 0)
+    assert len(calls) < 3 * 200
