@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -12,6 +13,11 @@ settings.register_profile("quick", derandomize=True, max_examples=60, deadline=N
 settings.load_profile("quick")
 
 
+def heed_ctrl_c():
+    """A shell's background job ignores SIGINT, and would pass that on."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 @pytest.fixture
 def script(tmp_path):
     """Starts Python source as a process of its own, in the test's folder."""
@@ -21,7 +27,7 @@ def script(tmp_path):
         (tmp_path / name).write_text(textwrap.dedent(source))
         command = [sys.executable, name, *map(str, arguments)]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        started.append(subprocess.Popen(command, cwd=tmp_path, **pipes | options))
+        started.append(subprocess.Popen(command, cwd=tmp_path, preexec_fn=heed_ctrl_c, **pipes | options))
         return started[-1]
 
     yield start

@@ -56,7 +56,7 @@ def test_ctrl_c_exits_with_130_even_if_the_objective_swallows_it(script, tmp_pat
     assert "running" in command("show", tmp_path / "runs/c").stdout
     assert "running" in command("export", tmp_path / "runs/c").stdout
     process.send_signal(signal.SIGINT)
-    assert process.wait() == 130
+    assert process.wait(60) == 130
     assert [(t.state, t.score) for t in hpo.load(tmp_path / "runs/c").trials] == [("interrupted", None)]
 
 

@@ -49,7 +49,7 @@ def test_signals_at_any_moment_lose_no_score_and_leave_no_process(
         process, target = script(SEARCH, workers), spent(path) + rng.randint(3, 20)
         eventually(lambda target=target: spent(path) >= target)
         process.send_signal(number)
-        assert process.wait() == {signal.SIGKILL: -9, signal.SIGINT: 0, signal.SIGTERM: 143}[number]
+        assert process.wait(60) == {signal.SIGKILL: -9, signal.SIGINT: 0, signal.SIGTERM: 143}[number]
         eventually(lambda: not processes_here())
         assert not {"running", "paused"} & {trial.state for trial in hpo.load(path).trials}
     assert script(SEARCH, workers).wait() == 0
