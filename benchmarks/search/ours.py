@@ -46,7 +46,6 @@ def run_hpo_in_parallel(meter: Meter, workers: int) -> None:
 
 OURS: dict[str, Callable[[Meter], None]] = {
     "hpo": run_hpo,
-    "hpo-pause": partial(run_hpo, pause=True),
     "hpo-4-workers": partial(run_hpo_in_parallel, workers=4),
     "hpo-classic": partial(run_hpo, strategy="classic"),
 }

@@ -97,7 +97,7 @@ def main(
     columns = groups(name, tasks)
     print(table(results, columns))
     if picture:
-        shown = {tuner: own for tuner, own in results.items() if tuner not in ("hpo-pause", "hpo-4-workers")}
+        shown = {tuner: own for tuner, own in results.items() if tuner != "hpo-4-workers"}
         unit = (20, "epochs, in full runs") if name == "per-epoch" else (60, "trials")
         draw(shown, {title: names for title, names in columns.items() if " " not in title}, unit, picture)
 

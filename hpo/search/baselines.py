@@ -52,7 +52,12 @@ def grid(table: Table, settings: Settings, rng: np.random.Generator) -> Proposal
     wanted = max(settings.trials or 0, count + 1)
     # Without a number of trials, each grid holds the one before it.
     resolutions = range(2, wanted + 2) if settings.trials else [2**k + 1 for k in range(1, wanted.bit_length() + 1)]
-    enough = bisect.bisect_left(resolutions, wanted, key=lambda r: math.prod(min(p.size, r) for p in space.values()))
+
+    def cells_at(resolution: int) -> float:
+        sizes: list[float] = [min(parameter.size, resolution) for parameter in space.values()]
+        return math.prod(sizes)
+
+    enough = bisect.bisect_left(resolutions, float(wanted), key=cells_at)
     resolution = resolutions[min(enough, len(resolutions) - 1)]
 
     def level(parameter: Parameter) -> float | None:
