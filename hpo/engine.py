@@ -116,12 +116,12 @@ class Engine:
         """What an earlier call left in mid-air, and the errors that may have been fixed since."""
         retry = edited or not self.history.scored
         errors = [t.run for t in self.history.trials if retry and t.state == "failed" and not t.diverged]
-        return self.abandoned() + [_end(run, "interrupted", run.error) for run in errors if run.managed]
+        return self.abandoned() + [_end(run.id, "interrupted", run.error) for run in errors if run.managed]
 
     def abandoned(self) -> list[Event]:
         """The ends of the runs that only a search's process was keeping alive."""
         ends = {"running": "interrupted", "paused": "stopped"}
-        return [_end(run, ends[run.state]) for run in self.history.runs if run.managed and run.state in ends]
+        return [_end(run.id, ends[run.state]) for run in self.history.runs if run.managed and run.state in ends]
 
     def release(self) -> None:
         with self._writing() as events:
@@ -182,7 +182,7 @@ class Engine:
         with self._writing() as events:
             if returned is not None and returned != run.metrics:  # after reports, it amends the last
                 events.append(_score(run.id, max(len(run.curve), 1), returned))
-            events.append(_end(run, *self._judged(returned or run.metrics, state, error)))
+            events.append(_end(run.id, *self._judged(returned or run.metrics, state, error)))
 
     def add(self, params: Params, scores: list[Metrics]) -> Trial:
         """A trial that something else chose. Without scores, it is left running."""
@@ -190,8 +190,7 @@ class Engine:
             events.append(start := self._start(Step(params=params, origin="added"), managed=False))
             events += [_score(start["run"], epoch, metrics) for epoch, metrics in enumerate(scores, 1)]
             if scores:
-                state, error = self._judged(scores[-1], "finished", None)
-                events.append({"event": "end", "run": start["run"], "state": state, "error": error})
+                events.append(_end(start["run"], *self._judged(scores[-1], "finished", None)))
         return self.history.trials[start["trial"]]
 
     def _judged(self, metrics: Metrics, state: str, error: str | None) -> tuple[str, str | None]:
@@ -223,14 +222,7 @@ class Engine:
     def best(self, with_model: bool = True) -> Best:
         """The stored recommendation, made anew if trials have changed since."""
         self.sync()
-        found = self.history.recommendation
-        if found is None and with_model and not self.read_only:
-            with self._writing() as events:
-                if found := self.search.recommend():
-                    events.append({"event": "recommend"} | found)
-        elif found is None:
-            found = self.history.recommendation = self.search.recommend() if with_model else None
-            found = found or self.search.recommend(with_model=False)
+        found = self.history.recommendation or self._recommend(with_model)
         if not found:
             limits = " within the limits" * bool(self.goal.limits)
             raise NoResult(f"No trial has finished{limits}, so there is no best one. See study.trials.")
@@ -249,6 +241,18 @@ class Engine:
             test_score=self.history.test_scores.get(trial.run.id),
         )
 
+    def _recommend(self, with_model: bool) -> Event | None:
+        """One made without the model is provisional, so it is not kept. A reader keeps its own in memory."""
+        if not with_model:
+            return self.search.recommend(with_model=False)
+        if self.read_only:
+            self.history.recommendation = self.search.recommend()
+            return self.history.recommendation
+        with self._writing() as events:
+            if found := self.search.recommend():
+                events.append({"event": "recommend"} | found)
+        return found
+
     def record_test(self, trial: Trial, score: float) -> None:
         with self._writing() as events:
             events.append({"event": "test", "run": trial.run.id, "score": score})
@@ -258,8 +262,8 @@ def _score(run: int, epoch: int, metrics: Metrics) -> Event:
     return {"event": "score", "run": run, "epoch": epoch, "metrics": metrics}
 
 
-def _end(run: Run, state: str, error: str | None = None) -> Event:
-    return {"event": "end", "run": run.id, "state": state, "error": error}
+def _end(run: int, state: str, error: str | None = None) -> Event:
+    return {"event": "end", "run": run, "state": state, "error": error}
 
 
 @cache

@@ -54,7 +54,7 @@ class Loop:
         self._progress.notice(self._engine.search.early_end)
 
     def _outlook(self) -> Outlook:
-        return Outlook(self._deadline - time.monotonic(), self._executor.slots, self._executor.resumable)
+        return Outlook(self._deadline - time.monotonic(), self._executor.resumable)
 
     def _job(self, run: Run) -> Job:
         params = self._history.trials[run.trial].params

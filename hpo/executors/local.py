@@ -7,7 +7,7 @@ from hpo.objective import Objective
 
 
 class Local:
-    slots, has_room, busy = 1, True, False
+    has_room, busy = True, False
 
     def __init__(self, objective: Objective, goal: Goal, pause: bool, listener: Listener) -> None:
         self._runner, self._listener = Runner(objective, goal, pause, listener.scored), listener

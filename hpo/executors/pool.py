@@ -61,7 +61,6 @@ class Pool:
         self._inbox: queue.SimpleQueue[tuple[_Worker, Any]] = queue.SimpleQueue()
         self._failed_starts = 0
         self._workers = [self._hire(launch) for launch in launches]
-        self.slots = len(launches)
 
     @property
     def _idle(self) -> list[_Worker]:
@@ -100,7 +99,7 @@ class Pool:
             self._replace(first, Died(f"It ran for longer than trial_timeout ({self._timeout:g} s)."))
 
     def close(self) -> None:
-        with ThreadPoolExecutor(self.slots) as threads:
+        with ThreadPoolExecutor(len(self._workers)) as threads:
             list(threads.map(lambda w: w.link.end(patience=5 if w.ready and not w.job else 0), self._workers))
 
     def _hire(self, launch: Launch) -> _Worker:
@@ -129,7 +128,7 @@ class Pool:
     def _replace(self, worker: _Worker, death: Died) -> None:
         worker.link.end()
         self._failed_starts += not worker.ready
-        if self._failed_starts > 2 * self.slots:
+        if self._failed_starts > 2 * len(self._workers):
             raise UsageError(f"workers keep dying as they start. {death.reason}", "workers")
         self._workers[self._workers.index(worker)] = self._hire(worker.launch)
         for run in worker.paused:

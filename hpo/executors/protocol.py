@@ -58,8 +58,6 @@ class Listener(Protocol):
 
 
 class Executor(Protocol):
-    slots: int  # how many runs it trains at once
-
     @property
     def has_room(self) -> bool: ...
 

@@ -16,7 +16,6 @@ class Outlook:
     """What only the caller knows."""
 
     seconds: float = math.inf  # left of the timeout
-    slots: int = 1  # how many runs go on at once
     resumable: set[int] = field(default_factory=set)  # runs that can go on without starting again
 
 

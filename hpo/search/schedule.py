@@ -219,8 +219,8 @@ class Schedule:
         underway = any(not run.repeat and run.until is None for run in others)
         finished = int((rows["state"] == "finished").sum())
         spare = Cost() if best is None else self._budget.cost(math.prod(self._repeats))
+        searching = (best is None or doubtful) and finished < MAX_FINISHED
         for number in self._contenders():
-            searching = (best is None or doubtful) and finished < MAX_FINISHED
             close = searching or rows["level"][number] == top - 1
             wanted = out_of_budget or (searching if best is None else close and self._overtakes(number, best))
             if wanted and self._budget.allows(self._cost(step := self._to(number, top)) + spare):
