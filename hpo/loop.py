@@ -8,6 +8,7 @@ from hpo.errors import NoResult, UsageError
 from hpo.executors.protocol import Executor, Job, Outcome
 from hpo.goal import Metrics
 from hpo.report.progress import Progress
+from hpo.report.terminal import count
 from hpo.search import Outlook
 from hpo.study import Study
 from hpo.trial import Run, Trial
@@ -48,7 +49,7 @@ class Loop:
                 break
         if self._hopeless(1 if all(trial.state != "finished" for trial in self._history.trials) else MAX_ERRORS):
             raise NoResult(
-                f"{len(self._errors)} trials failed and none succeeded. Fix the cause and run again. "
+                f"{count(len(self._errors), 'trial')} failed and none succeeded. Fix the cause and run again. "
                 f"Trial {self._errors[-1].trial}:\n\n{self._errors[-1].error}"
             )
         self._progress.notice(self._engine.search.early_end)
@@ -116,6 +117,6 @@ class Loop:
                 topic="epochs",
             )
 
-    def _hopeless(self, count: int) -> bool:
+    def _hopeless(self, errors: int) -> bool:
         """Whether so many runs have failed, and none has got past the place where they did."""
-        return len(self._errors) >= count and all(len(run.curve) >= self._furthest for run in self._errors)
+        return len(self._errors) >= errors and all(len(run.curve) >= self._furthest for run in self._errors)

@@ -16,7 +16,7 @@ class Objective:
     def __init__(self, function: Callable[..., Any], options: Mapping[str, Any] | None, space: Space) -> None:
         if not callable(function) or inspect.iscoroutinefunction(function):
             raise UsageError(f"objective must be a function that returns or yields (got {function!r}).", "objective")
-        if not isinstance(options or {}, Mapping):
+        if not isinstance(options or {}, Mapping) or not all(isinstance(name, str) for name in options or {}):
             raise UsageError("options must map argument names to values, as {batch_size: 512}.", "options")
         self.options = dict(options or {})
         self._leading: tuple[Any, ...] = ()

@@ -42,6 +42,8 @@ class Float:
         step = None if self.step is None else cast("step", self.step)
         if step is not None and (step <= 0 or step > high - low > 0):
             raise UsageError(f"step must be above 0 and at most high - low (got {step}).", "step")
+        if step and not math.isfinite((high - low) / step):
+            raise UsageError(f"step {step} is too small to count. Leave it out.", "step")
         guess = None if self.guess is None else cast("guess", self.guess, low, high)
         result = type(self)(low, high, log=self.log, step=step, guess=guess, when=self.when)
         if guess is not None and not result.contains(guess):

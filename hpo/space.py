@@ -20,12 +20,12 @@ MAX_PARAMETERS = 200
 
 class Space(Mapping[str, Parameter]):
     def __init__(self, parameters: Mapping[str, Any]) -> None:
-        if not isinstance(parameters, Mapping) or not 0 < len(parameters) <= MAX_PARAMETERS:
-            raise UsageError(
-                f"space must map from 1 to {MAX_PARAMETERS} names to their ranges or choices, "
-                "such as lr: {low: 1e-6, high: 0.2, log: true}.",
-                "space",
-            )
+        if not isinstance(parameters, Mapping) or not parameters:
+            example = "lr: {low: 1e-6, high: 0.2, log: true}"
+            raise UsageError(f"space must map names to their ranges or choices, such as {example}.", "space")
+        if len(parameters) > MAX_PARAMETERS:
+            counts = f"{len(parameters):,} parameters, and may have {MAX_PARAMETERS}"
+            raise UsageError(f"space has {counts}. Move those that matter least to options.", "space")
         self._parameters = {name: _named(name, spec) for name, spec in parameters.items()}
         self._conditions = {name: self._condition(name) for name in self}
         try:

@@ -68,6 +68,8 @@ def tune(
     flag("same_problem", same_problem)
     if not isinstance(callbacks, list | tuple) or not all(map(callable, callbacks)):
         raise UsageError("callbacks must be a list of functions that take (study, trial).", "callbacks")
+    if not isinstance(notes, str | None):
+        raise UsageError(f"notes must be text (got {notes!r}).", "notes")
     function = Objective(objective, options, checked)
     execution.check(function)
 

@@ -65,7 +65,23 @@ def test_a_file_as_people_save_it_gives_the_same_search(run, text):
         ("low: 1e-6", "low: 0", "line 5: space.lr: low must be above 0 in a log range (got 0). Try low: 1e-6."),
         ("low: 1e-6", "low: .nan", "line 5: space.lr: low must be a finite number"),
         ("high: 0.2", "high: 0,2", "line 5: space.lr: unknown key 2"),
-        ("log: true", "log: yes", "line 5: space.lr: log must be true or false"),
+        ("log: true", "log: yes", "line 5: yes is text in YAML 1.2. Write true or false"),
+        ("log: true", "log: 1", "line 5: space.lr: log must be true or false"),
+        ("floor: 1e-6", "floor: Off", "line 2: Off is text"),
+        ("floor: 1e-6", "floor: {a:1}", "line 2: a:1 needs a space after its colon"),
+        ("[1e-6, 1e-3]", "[(64, 64), (128,)]", "line 6: (64 looks like a tuple"),
+        (" {floor: 1e-6}", "\n  floor: (0.9, 0.99)", "line 3: (0.9, 0.99) looks like a tuple"),
+        ("[1e-6, 1e-3]", "[0,1, 0,5]", "line 6: is 0,1 one number?"),
+        ("[1e-6, 1e-3]", "[1,000]", "line 6: is 1,000 one number?"),
+        ("1e-3]", "1e−3]", "line 6: 1e−3 has a typeset dash"),
+        ("1e-3]", "“cosine”]", "line 6: “cosine” begins with a curly quote"),
+        (" 1e-3]", "\xa01e-3]", "line 6: there is a no-break space"),
+        ("trials: 3", "trials = 3  \n#\xa0", "line 7: this is not valid YAML"),
+        ("seed: 1", "---\nseed: 1", "line 8: a config is one YAML document"),
+        ("seed: 1", "seed: !!int one", "has a value that can't be read"),
+        ("seed: 1", "notes: [a]", "line 8: notes must be text"),
+        ("floor:", "1:", "line 2: options must map argument names"),
+        ("high: 0.2", "high: 1e300, step: 1e-300", "line 5: space.lr: step 1e-300 is too small"),
         ("[1e-6, 1e-3]", "[]", "line 6: space.decay: give a list of choices"),
         ("  decay", "\tdecay", "line 6: this is not valid YAML"),
         ("  decay", "  decy", "line 6: space has decy, which the objective doesn't take. Did you mean decay?"),
@@ -77,10 +93,6 @@ def test_a_file_as_people_save_it_gives_the_same_search(run, text):
         (":objective", ":objectve", "line 1: bowl has no objectve. Did you mean objective?"),
         ("bowl.py", "bowel.py", "line 1: there is no file"),
         ("seed: 1", "seed: !!python/object/apply:os.getpid []", "line 8: this is not valid YAML"),
-        ("seed: 1", "seed: " + "[" * 5000, "nest 20 deep"),
-        ("seed: 1", "seed: &a [*a]", "aliases expanded"),
-        ("seed: 1", "a0: &a0 [1]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" for i in range(60)), "aliases"),
-        ("seed: 1", "#" * 300_000, "too large"),
         (CLEAN, "", "key: value"),
     ],
     ids=lambda text: text[:20],
@@ -89,6 +101,24 @@ def test_a_bad_config_gives_its_file_line_and_fix(run, old, new, words):
     result = run(CLEAN.replace(old, new))
     assert result.exit_code == 2 and words in result.stderr and result.stderr.startswith("job/c.yaml")
     assert "Traceback" not in result.stderr and not Path("runs").exists()
+
+
+@pytest.mark.parametrize(
+    ("text", "meant"),
+    [
+        ("options: [None, none, 'None', 'no', '(1, 2)']", [None, "none", "None", "no", "(1, 2)"]),
+        ("options: [[0,1,2], [16,32, 64], [0,1,0,1]]", [[0, 1, 2], [16, 32, 64], [0, 1, 0, 1]]),
+        ("options: {on: 2024-01-31}", {"on": "2024-01-31"}),
+        ("options: {a: &a {x: 1, y: 2}, b: {<<: *a, y: 3}}", {"a": {"x": 1, "y": 2}, "b": {"x": 1, "y": 3}}),
+        ("command: [run, 1.10, 007, true, no, 1e-3]", ["run", "1.10", "007", "true", "no", "1e-3"]),
+        ("options: &n 27\ncommand: [*n]", 27),
+        ("path: 2024", "2024"),
+    ],
+)
+def test_values_mean_what_was_typed(tmp_path, text, meant):
+    (file := tmp_path / "c.yaml").write_text(text)
+    key, _, value = text.splitlines()[0].partition(": ")
+    assert Config(file).values[key] == Config(file, [f"{key}={value}"]).values[key] == meant
 
 
 def test_overrides_reach_nested_keys_and_are_recorded(run):

@@ -4,7 +4,7 @@ import numpy as np
 
 from hpo.goal import SCORE
 from hpo.report.findings import Findings
-from hpo.report.terminal import listing, short
+from hpo.report.terminal import count, listing, short
 from hpo.search.baselines import untried
 from hpo.trial import Best
 
@@ -131,7 +131,3 @@ def _few(found: Findings) -> bool:
 def _series(words: list[str], limit: int = 6) -> str:
     words = words if len(words) <= limit else [*words[: limit - 1], f"{len(words) - limit + 1} others"]
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -19,9 +19,9 @@ from ruamel.yaml import YAML
 
 from hpo.errors import StoreError
 from hpo.report import course, diagnostics, export, landscape
-from hpo.report.answers import answers, count
+from hpo.report.answers import answers
 from hpo.report.findings import Findings
-from hpo.report.terminal import short, summary_lines
+from hpo.report.terminal import count, short, summary_lines
 from hpo.trial import Trial
 
 if TYPE_CHECKING:

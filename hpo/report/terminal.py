@@ -19,6 +19,10 @@ def short(value: Any) -> str:
     return text if text.isprintable() else repr(text)
 
 
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def listing(values: dict[str, Any]) -> str:
     return ", ".join(f"{short(name)} = {short(value)}" for name, value in values.items())
 
@@ -26,7 +30,7 @@ def listing(values: dict[str, Any]) -> str:
 def summary_lines(study: "Study") -> list[tuple[str, str]]:
     """Labels and their texts."""
     trials, best = study.trials, standing(study)
-    states = ", ".join(f"{count} {state}" for state, count in Counter(t.state for t in trials).most_common())
+    states = ", ".join(f"{n} {state}" for state, n in Counter(t.state for t in trials).most_common())
     epochs = f"; {study.epochs_spent} epochs" * any(len(trial.curve) > 1 for trial in trials)
     lines = (
         _best_lines(best)
@@ -67,8 +71,8 @@ def summarise(study: "Study") -> None:
     print("\n".join(f"{label:<12}{text}" for label, text in summary_lines(study)), flush=True)
 
 
-def show(study: "Study", count: int) -> None:
-    """The summary, under a table of the running trials and the `count` leading ones."""
+def show(study: "Study", top: int) -> None:
+    """The summary, under a table of the running trials and the `top` leading ones."""
     from rich.console import Console
     from rich.table import Column, Table
     from rich.text import Text
@@ -78,10 +82,10 @@ def show(study: "Study", count: int) -> None:
     trials.sort(key=lambda t: (order.index(t.state), 0 if t.score is None or t.diverged else -sign * t.score))
     names = ["trial", "state", "epochs", study.engine.goal.metric, *study.space]
     table = Table(*(Column(Text(short(name))) for name in names), box=None)
-    for t in trials[:count]:
+    for t in trials[:top]:
         cells = [t.number, t.state, len(t.curve), "" if t.score is None else t.score]
         table.add_row(*(Text(short(cell)) for cell in [*cells, *(t.params.get(name, "") for name in study.space)]))
     console = Console()
     Console(width=console.width if console.is_terminal else 10_000).print(table)
-    print(f" ... and {len(trials) - count} more\n" if len(trials) > count else "")
+    print(f" ... and {len(trials) - top} more\n" if len(trials) > top else "")
     summarise(study)

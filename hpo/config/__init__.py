@@ -3,7 +3,7 @@
 import importlib
 import inspect
 import io
-import re
+import os
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Sequence
@@ -12,9 +12,9 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML, YAMLError, events, nodes
-from ruamel.yaml.constructor import DuplicateKeyError
+from ruamel.yaml import YAML
 
+from hpo.config import syntax
 from hpo.errors import UsageError, nearest
 from hpo.executors.choose import Execution
 from hpo.executors.command import Command
@@ -23,7 +23,6 @@ from hpo.settings import Settings
 from hpo.space import Space
 from hpo.tune import check_budget, tune
 
-MAX_BYTES, MAX_DEPTH, MAX_VALUES = 200_000, 20, 20_000  # values are counted with aliases expanded
 KEYS = [*(name for name in inspect.signature(tune).parameters if name != "study"), "command", "metric"]
 
 
@@ -32,12 +31,10 @@ class Config:
         self.file, self._overrides = file, list(overrides)
         try:
             with open(file, "rb") as stream:
-                self._source = stream.read(MAX_BYTES + 1)
+                self._source = stream.read(syntax.MAX_BYTES + 1)
         except OSError as error:
             raise UsageError(f"Can't read {file}: {error.strerror}. `hpo init` writes a config.") from None
-        if len(self._source) > MAX_BYTES:
-            raise UsageError(f"{file} is over {MAX_BYTES // 1000} kB, which is too large for a config.")
-        self.values = _parse(self._source, str(file))
+        self.values = syntax.parse(self._source, str(file))
         if not isinstance(self.values, dict):
             raise UsageError(f"{file} must hold `key: value` lines. `hpo init` writes an example.")
         for override in overrides:
@@ -54,7 +51,7 @@ class Config:
                 raise UsageError(f"override {override}: {key} has no keys to set. Replace the whole of it.")
             section[key] = dict(inner)  # a copy, since an alias may share it
             section, rest = section[key], rest[len(key) + 1 :]
-        section[rest] = _parse(text.encode(), f"override {override}")
+        section[rest] = syntax.parse(os.fsencode(text), f"override {override}", as_typed=path in syntax.TEXT)
 
     @contextmanager
     def located(self) -> Iterator[None]:
@@ -69,13 +66,8 @@ class Config:
         for override in reversed(self._overrides):
             if key and dotted.startswith(override.partition("=")[0] + "."):
                 return f"override {override}"
-        node, place = _yaml().compose(self._source), str(self.file)
-        for part in key:
-            pairs = node.value if isinstance(node, nodes.MappingNode) else []
-            for name, value in pairs:
-                if name.value == str(part):
-                    node, place = value, f"{self.file}, line {name.start_mark.line + 1}"
-        return place
+        line = syntax.line_of(self._source, key)
+        return f"{self.file}, line {line}" if line else str(self.file)
 
     def arguments(self) -> dict[str, Any]:
         """Everything that can be checked without the objective is, since importing that takes seconds."""
@@ -89,11 +81,12 @@ class Config:
         Space(values["space"])
         Goal(values["direction"], values.get("limits"))
         Execution(**_pick(values, Execution))
-        if ":" in str(values.get("epochs")):
+        if isinstance(values.get("epochs"), str) and ":" in values["epochs"]:
             values["epochs"] = self._import("epochs", values["epochs"])
         check_budget(_pick(values, Settings), values.get("timeout"))
-        if isinstance(values.get("callbacks"), list):
-            values["callbacks"] = [self._import("callbacks", name) for name in values["callbacks"]]
+        if names := values.get("callbacks"):
+            names = names if isinstance(names, list) else [names]
+            values["callbacks"] = [self._import("callbacks", name) for name in names]
         YAML().dump(self.values, text := io.StringIO())
         defaults = {"path": f"runs/{self.file.stem}", "notes": text.getvalue()}
         objective = self._objective(values)
@@ -134,48 +127,3 @@ class Config:
 
 def _pick(values: dict[str, Any], kind: type) -> dict[str, Any]:
     return {field.name: values[field.name] for field in fields(kind) if field.name in values}
-
-
-def _yaml() -> YAML:
-    return YAML(typ="safe", pure=True)  # the pure loader is YAML 1.2, in which 1e-6 is a number
-
-
-def _parse(source: bytes, name: str) -> Any:
-    try:
-        _check_size(source, name)
-        return _yaml().load(source)
-    except DuplicateKeyError as error:
-        key = re.search(r'key "(.*?)"', str(error.problem))
-        line = error.problem_mark.line + 1
-        raise UsageError(f"{name}, line {line}: {key[1] if key else 'a key'} is given twice. Remove one.") from None
-    except (YAMLError, TypeError, ValueError) as error:
-        if isinstance(error, UsageError):
-            raise
-        mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None)
-        if mark and (before := source.partition("\N{NO-BREAK SPACE}".encode()))[1]:
-            line = before[0].count(b"\n") + 1
-            raise UsageError(f"{name}, line {line}: there is a no-break space. Type a plain one instead.") from None
-        if not mark:
-            raise UsageError(f"{name} can't be read: {str(error).splitlines()[0]}. Save it as UTF-8.") from None
-        raise UsageError(
-            f"{name}, line {mark.line + 1}: this is not valid YAML ({problem}). Indent with spaces, put a space "
-            "after each colon, close every bracket, and put odd text in 'single quotes'."
-        ) from None
-
-
-def _check_size(source: bytes, name: str) -> None:
-    """Walks the parser's events, so that nothing huge is ever built."""
-    count, open_nodes, sizes = 0, list[tuple[str | None, int]](), dict[str | None, int]()
-    for event in _yaml().parse(source):
-        if isinstance(event, events.CollectionStartEvent):
-            open_nodes.append((event.anchor, count))
-            sizes[event.anchor] = MAX_VALUES + 1  # until it closes: an alias within it would never end
-        elif isinstance(event, events.CollectionEndEvent):
-            anchor, before = open_nodes.pop()
-            sizes[anchor] = count - before
-        count += sizes.get(event.anchor, 1) if isinstance(event, events.AliasEvent) else 1
-        if len(open_nodes) > MAX_DEPTH or count > MAX_VALUES:
-            raise UsageError(
-                f"{name}, line {event.start_mark.line + 1}: a config may nest {MAX_DEPTH} deep and hold "
-                f"{MAX_VALUES:,} values, with aliases expanded. Move large data into the objective."
-            )
