@@ -7,17 +7,38 @@ shared memory, which processes on different machines of a network file system do
 import json
 import sqlite3
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Any
 
 from hpo.errors import StoreError
 from hpo.history import Event
 
-FILE = "study.sqlite"
+FILE, LOCK = "study.sqlite", "search.lock"
 FORMAT = 1
 APPLICATION_ID = int.from_bytes(b"hpo.")
+SCHEMA = "CREATE TABLE events (id INTEGER PRIMARY KEY, body TEXT NOT NULL)"
 PATIENCE = 600  # seconds to wait for another writer, which may be fitting a GP
+NAP = 0.1  # seconds of that at a time, since SQLite's own wait is deaf to Ctrl-C
+
+DAMAGED = "It is not an hpo study, or is damaged, and was left as it is."
+NO_LOCKS = "Its file system may lack locks. Mount it with them (on Lustre, -o flock), or give a path on another."
+ADVICE = {
+    "SQLITE_NOTADB": DAMAGED,
+    "SQLITE_CORRUPT": DAMAGED,
+    "SQLITE_BUSY": "Another process is holding it. If that one is suspended, resume or end it.",
+    "SQLITE_IOERR_LOCK": NO_LOCKS,
+    "SQLITE_IOERR_RDLOCK": NO_LOCKS,
+    "SQLITE_READONLY_DBMOVED": "It was moved or deleted while in use. To go on with it, give its new path.",
+    "SQLITE_READONLY_ROLLBACK": "A write was cut off, and only a writer can undo that. Copy the whole folder to "
+    "a writable place, and open the copy.",
+}
+USUAL_ADVICE = (
+    "Check that the disk has room and that the folder is readable and writable, then run the same command again. "
+    "What was stored is intact."
+)
 
 
 class Store:
@@ -25,26 +46,24 @@ class Store:
         self.folder = folder
         self.file = folder / FILE if folder else None
         self.lock = threading.RLock()
-        if self.file and not create and not self.file.is_file():
-            raise StoreError(f"There is no study in {folder}: it has no {FILE}. Give the `path` of a run.")
         with self._explained():
             if folder and create:
                 folder.mkdir(parents=True, exist_ok=True)
-            self._db = sqlite3.connect(self.file or ":memory:", PATIENCE, isolation_level=None, check_same_thread=False)
-            self._db.execute("PRAGMA trusted_schema = OFF")
-        with self.transaction() if create else self._explained():
+            elif self.file and not self.file.is_file():
+                raise StoreError(f"There is no study in {folder}: it has no {FILE}. Give the `path` of a run.")
+            self._db = sqlite3.connect(self.file or ":memory:", NAP, isolation_level=None, check_same_thread=False)
+        with self.transaction(writing=create):
             self._check_format(create)
 
     def _check_format(self, create: bool) -> None:
-        application, version, pages = self._db.execute(
-            "SELECT *, (SELECT count(*) FROM sqlite_schema) FROM pragma_application_id, pragma_user_version"
-        ).fetchone()
-        if not (application or version or pages):
+        [(application,)], [(version,)] = self._run("PRAGMA application_id"), self._run("PRAGMA user_version")
+        schema = self._run("SELECT sql FROM sqlite_master")  # its other name, sqlite_schema, needs SQLite 3.33
+        if not (application or version or schema):
             if not create:
                 raise StoreError(f"The study in {self.folder} has not begun. Run it first.")
-            self._db.execute("CREATE TABLE events (id INTEGER PRIMARY KEY, body TEXT NOT NULL)")
-            self._db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
-            self._db.execute(f"PRAGMA user_version = {FORMAT}")
+            self._run(SCHEMA)
+            self._run(f"PRAGMA application_id = {APPLICATION_ID}")
+            self._run(f"PRAGMA user_version = {FORMAT}")
         elif application != APPLICATION_ID:
             raise StoreError(f"{self.file} is not an hpo study, and was left as it is. Choose another path.")
         elif version > FORMAT:
@@ -52,33 +71,40 @@ class Store:
                 f"{self.file} is from a newer version of hpo (format {version}; this one reads up to "
                 f"{FORMAT}), and was left as it is. Upgrade hpo to open it."
             )
+        elif schema != [(SCHEMA,)]:  # a view or a trigger is a program, which reading or writing would run
+            raise StoreError(
+                f"{self.file} must hold hpo's table of events and nothing else, and was left as it is. "
+                "Drop any table, view, index or trigger that was added to it."
+            )
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
         try:
             yield
+        except StoreError:
+            raise
         except (sqlite3.Error, OSError) as error:
-            if isinstance(error, StoreError):
-                raise
-            if getattr(error, "sqlite_errorcode", 0) in (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT):
-                raise StoreError(
-                    f"{self.file} is not an hpo study, or is damaged ({error}). It was left as it is."
-                ) from None
-            raise StoreError(
-                f"Can't use {self.file}: {error}. Check that the disk has room and that the folder is "
-                "writable, then run the same command again. What was stored is intact."
-            ) from None
+            advice = ADVICE.get(getattr(error, "sqlite_errorname", ""), USUAL_ADVICE)
+            raise StoreError(f"Can't use {self.file}: {error}. {advice}") from None
+
+    def _run(self, statement: str, *values: object) -> list[Any]:
+        deadline = time.monotonic() + PATIENCE
+        with self.lock, self._explained():
+            while True:
+                try:
+                    return self._db.execute(statement, values).fetchall()
+                except sqlite3.OperationalError as error:
+                    if not _busy(error) or time.monotonic() > deadline:
+                        raise
 
     @contextmanager
-    def transaction(self) -> Iterator[None]:
+    def transaction(self, writing: bool = True) -> Iterator[None]:
         """Shuts out every other writer, and keeps all that is appended within, or none of it."""
         with self.lock:
             try:
-                with self._explained():
-                    self._db.execute("BEGIN IMMEDIATE")
+                self._run("BEGIN IMMEDIATE" if writing else "BEGIN")
                 yield
-                with self._explained():
-                    self._db.commit()
+                self._run("COMMIT")
             finally:
                 self._db.rollback()
 
@@ -87,12 +113,16 @@ class Store:
             self._db.executemany("INSERT INTO events (body) VALUES (?)", [[json.dumps(e)] for e in events])
 
     def read(self, skip: int) -> list[Event]:
-        with self.lock, self._explained():
-            rows = self._db.execute("SELECT body FROM events WHERE id > ? ORDER BY id", [skip]).fetchall()
+        rows = self._run("SELECT id, body FROM events WHERE id > ? ORDER BY id", skip)
+        if not rows:
+            return []
         try:
-            return json.loads(f"[{','.join(row[0] for row in rows)}]") if rows else []
+            events = json.loads(f"[{','.join(body for _, body in rows)}]")
+            if skip + len(events) != rows[-1][0]:
+                raise ValueError("an event is missing")
         except (ValueError, TypeError, RecursionError) as error:
             raise StoreError(f"{self.file} is damaged ({error}), and was left as it is.") from None
+        return events
 
     @contextmanager
     def claim(self) -> Iterator[bool]:
@@ -103,25 +133,32 @@ class Store:
         if not self.folder:
             yield True
             return
-        with self._explained():
-            db = sqlite3.connect(self.folder / "search.lock", timeout=1, isolation_level=None)
-        with closing(db):
-            yield self._granted(db, "BEGIN EXCLUSIVE")
+        with self._locked(self.folder / LOCK, "BEGIN EXCLUSIVE", patience=1) as granted:
+            yield granted
 
     def claimed(self) -> bool:
         """Whether a search is using the folder now."""
-        if not self.folder or not (file := self.folder / "search.lock").exists():
+        if not self.folder or not (self.folder / LOCK).exists():
             return False
-        with closing(sqlite3.connect(file, timeout=0)) as db:
-            return not self._granted(db, "SELECT 1 FROM sqlite_schema")
+        with self._locked(self.folder / LOCK, "SELECT 1 FROM sqlite_master", patience=0) as granted:
+            return not granted
 
-    def _granted(self, db: sqlite3.Connection, statement: str) -> bool:
+    @contextmanager
+    def _locked(self, file: Path, statement: str, patience: float) -> Iterator[bool]:
         with self._explained():
-            try:
-                db.execute("PRAGMA journal_mode = OFF")
-                db.execute(statement)
-            except sqlite3.OperationalError as error:
-                if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
-                    raise
-                return False
-        return True
+            db = sqlite3.connect(file, patience, isolation_level=None)
+        with closing(db):
+            granted = True
+            with self._explained():
+                try:
+                    db.execute("PRAGMA journal_mode = OFF")
+                    db.execute(statement)
+                except sqlite3.OperationalError as error:
+                    if not _busy(error):
+                        raise
+                    granted = False
+            yield granted
+
+
+def _busy(error: sqlite3.Error) -> bool:
+    return getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY

@@ -3,12 +3,16 @@ import random
 import shutil
 import signal
 import sqlite3
+import tempfile
+import threading
+import time
 from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
 
 import hpo
+from hpo.search import Outlook
 
 LINE = {"x": hpo.Float(0, 1)}
 SEARCH = """
@@ -208,3 +212,79 @@ def test_a_study_in_format_1_opens_whole_and_goes_on(tmp_path):
         assert trial.params["shape"] in [(8,), (8, 8)]
     assert study.best.score == max(t.score for t in study.trials if t.state == "finished") and study.best.repeats
     assert hpo.Study(study.space, direction="maximize", epochs=9, path=study.path).ask().state == "running"
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ("ALTER TABLE events RENAME TO old; CREATE VIEW events AS SELECT * FROM old", "nothing else"),
+        ("CREATE TRIGGER forget AFTER INSERT ON events BEGIN DELETE FROM events; END", "nothing else"),
+        ('DELETE FROM events WHERE body LIKE \'%"score", "run": 0%\'', "an event is missing"),
+    ],
+)
+def test_a_study_that_was_altered_is_refused(change, words, tmp_path):
+    search(tmp_path, trials=2)
+    with closing(sqlite3.connect(tmp_path / "study.sqlite")) as db:
+        db.executescript(change)
+    for attempt in (hpo.load, search):
+        with pytest.raises(hpo.StoreError, match=words):
+            attempt(tmp_path)
+
+
+def test_a_wait_for_another_writer_ends_with_it_or_with_ctrl_c_or_with_patience(tmp_path, script, monkeypatch):
+    search(tmp_path, trials=1)
+    with closing(sqlite3.connect(tmp_path / "study.sqlite", check_same_thread=False)) as db:
+        db.execute("BEGIN EXCLUSIVE")
+        process = script("from hpo import load; print(flush=True); load('.')")
+        process.stdout.readline()
+        time.sleep(0.5)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(30) == -signal.SIGINT
+        with monkeypatch.context() as patch, pytest.raises(hpo.StoreError, match="Another process is holding it"):
+            patch.setattr("hpo.store.PATIENCE", 0.2)
+            hpo.load(tmp_path)
+        threading.Timer(0.5, db.rollback).start()
+        assert len(hpo.load(tmp_path).trials) == 1
+
+
+def test_a_study_that_is_moved_while_it_runs_says_so(tmp_path):
+    with pytest.raises(hpo.StoreError, match="moved or deleted"):
+        search(tmp_path / "run", callbacks=[lambda study, trial: study.path.rename(tmp_path / "moved")])
+    assert hpo.load(tmp_path / "moved").trials[0].state == "finished"
+
+
+def test_a_study_in_a_read_only_folder_can_be_read_and_says_why_it_cannot_go_on(script):
+    with tempfile.TemporaryDirectory() as name:  # unlike tmp_path, other users can get to it
+        root = Path(name)
+        best = search(root / "whole", strategy="random").best
+        for copy in ("cut", "shut", "shut lock"):
+            shutil.copytree(root / "whole", root / copy)
+        study = hpo.Study(LINE, direction="minimize", path=root / "shut lock", strategy="random")
+        study.engine.start(Outlook(), managed=True)  # as a killed search leaves it
+        shutil.copytree(root / "shut lock", root / "killed")
+        source = """
+            import os, sqlite3, sys
+            db = sqlite3.connect(sys.argv[1])
+            db.execute("PRAGMA cache_size = 1")
+            db.execute("INSERT INTO events (body) VALUES (zeroblob(999999))")
+            os._exit(0)
+        """
+        assert script(source, root / "cut" / "study.sqlite").wait() == 0
+        for path in [root, *root.rglob("*")]:
+            path.chmod(0 if path in (root / "shut", root / "shut lock" / "search.lock") else 0o555)
+        source = """
+            import os, sys, hpo
+            os.chdir(sys.argv[1])
+            hpo.load("whole").best  # loads modules that the next user may not be able to read
+            if os.geteuid() == 0:
+                os.setuid(65534)
+            print(hpo.load("whole").best.number, hpo.load("killed").trials[-1].state)
+            for attempt in [lambda: hpo.load("whole").add({"x": 0}, 1), *(lambda n=n: hpo.load(n) for n in sys.argv[2:])]:
+                try:
+                    attempt()
+                except hpo.StoreError as error:
+                    print(error)
+        """
+        output, errors = script(source, root, "cut", "shut", "shut lock").communicate()
+    expected = [f"{best.number} interrupted", "writable", "Copy the whole folder", "readable", "readable"]
+    assert not errors and all(words in line for words, line in zip(expected, output.splitlines(), strict=True))
