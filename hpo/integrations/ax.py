@@ -15,7 +15,8 @@ from hpo.study import Study
 
 core = extra("ax.core", "ax")
 ExternalGenerationNode: Any = extra("ax.generation_strategy.external_generation_node", "ax").ExternalGenerationNode
-STATES = {"COMPLETED": "finished", "EARLY_STOPPED": "stopped", "FAILED": "failed", "ABANDONED": "failed"}
+STATES = {"COMPLETED": "finished", "EARLY_STOPPED": "stopped"}
+STATES |= dict.fromkeys(["FAILED", "ABANDONED", "STALE"], "failed")
 
 
 class Node(ExternalGenerationNode):
@@ -92,7 +93,8 @@ def _space(parameters: dict[str, Any]) -> dict[str, Parameter]:
 def _parameter(parameter: Any) -> Parameter:
     if isinstance(parameter, core.RangeParameter):
         kind = Int if parameter.python_type is int else Float
-        return kind(parameter.lower, parameter.upper, log=parameter.log_scale)
+        step = None if kind is Int or parameter.digits is None else 10.0**-parameter.digits
+        return kind(parameter.lower, parameter.upper, log=parameter.log_scale, step=step)
     return Choice([parameter.value] if isinstance(parameter, core.FixedParameter) else parameter.values)
 
 
@@ -108,10 +110,11 @@ def _records(experiment: Any, data: Any, problem: Problem) -> list[Record]:
     curves, records = _curves(data, Goal(problem.direction, problem.limits).needed), []
     for index, trial in sorted(experiment.trials.items()):
         for arm in trial.arms:
-            state, scores = STATES.get(trial.status.name, "running"), curves.get((index, arm.name), [])
+            status = "ABANDONED" if arm in trial.abandoned_arms else trial.status.name
+            state, scores = STATES.get(status, "running"), curves.get((index, arm.name), [])
             if state == "finished" and not scores:
                 state = "running"  # its data may yet be attached
-            error = f"It was marked {trial.status.name.lower()} in Ax." if state == "failed" else None
+            error = f"It was marked {status.lower()} in Ax." if state == "failed" else None
             records.append(Record(_searched(arm.parameters, problem), state, scores, error))
     return records
 

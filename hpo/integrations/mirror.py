@@ -62,27 +62,41 @@ class Mirror:
         self._settings = settings
         self._problem: Problem | None = None
         self._study: Study
+        self._results: dict[int, str] = {}  # what the copy was told, by trial
 
     def propose(self, problem: Problem, records: Sequence[Record]) -> Params | None:
         """`records` are all the trials so far, the running ones too. None when the space is used up."""
         if problem != self._problem or not self._follows(records):
             self._study = problem.study(seed=self.seed, **self._settings)
-            self._problem = problem
+            self._problem, self._results = problem, {}
         known = self._study.trials
         for record, trial in zip_longest(records, known):
             trial = trial or self._study.adopt(_completed(self._study.space, record.params))
             if trial.state == "running" and record.state != "running":
                 _end(self._study, trial, _as_one_score(record))
+                self._results[trial.number] = _result(record)
         asked = self._study.ask()
         return dict(asked.params) if asked else None
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickled study knows a choice such as a class only by its name."""
+        vars(self).update(state)
+        if self._problem:
+            self._study.engine.history.use(Space(self._problem.space))
+
     def _follows(self, records: Sequence[Record]) -> bool:
-        """Whether the other tool ran what was proposed. If not, or if it lost a trial, the copy is made anew."""
+        """Whether the other tool ran what was proposed, and has lost or amended nothing. If not, we start anew."""
         known = self._study.trials
-        return len(known) <= len(records) and all(
-            fingerprint(record.params) <= fingerprint(trial.params)
-            for trial, record in zip(known, records, strict=False)
+        return (
+            len(known) <= len(records)
+            and all(fingerprint(records[t.number].params) <= fingerprint(t.params) for t in known)
+            and all(_result(records[number]) == result for number, result in self._results.items())
         )
+
+
+def _result(record: Record) -> str:
+    """As text, in which NaN equals itself."""
+    return f"{record.state} {record.scores[-1:]}"
 
 
 def _as_one_score(record: Record) -> Record:

@@ -33,11 +33,12 @@ class Sampler(BaseSampler):
         self._proposed: dict[int, Params] = {}  # for running trials, which may not have asked for all of it yet
 
     def infer_relative_search_space(self, study: Any, trial: Any) -> dict[str, Any]:
-        return {name: d for each in _described(study) for name, d in each.distributions.items()}
+        return {name: d for each in _described(_whole(study)) for name, d in each.distributions.items()}
 
     def sample_relative(self, study: Any, trial: Any, search_space: dict[str, Any]) -> Params:
         if not search_space:
             return {}
+        study = _whole(study)
         with self._lock:
             problem = _problem(study, space_of(_described(study)))
             others = [each for each in study.get_trials(deepcopy=False) if each.number != trial.number]
@@ -64,6 +65,11 @@ class Sampler(BaseSampler):
         self.__dict__.update(state, _lock=threading.Lock())
 
 
+def _whole(study: Any) -> Any:
+    """HyperbandPruner shows a sampler one bracket, which hides the other trials and the metrics' names."""
+    return getattr(study, "_study", study)
+
+
 def _described(study: Any) -> list[Any]:
     """The trials that show the space. One that failed or still runs may not have asked for every parameter."""
     whole = study.get_trials(deepcopy=False, states=[State.COMPLETE, State.PRUNED])
@@ -73,8 +79,18 @@ def _described(study: Any) -> list[Any]:
 def _problem(study: Any, space: dict[str, Any]) -> Problem:
     ways = [direction.name.lower() for direction in study.directions]
     names = study.metric_names or ([SCORE] if len(ways) == 1 else [f"value{i}" for i in range(len(ways))])
-    constraints = dict.fromkeys(name for trial in _described(study) for name in trial.constraints)
+    constraints = dict.fromkeys(name for trial in _described(study) for name in _constraints(trial, names))
     return Problem(space, dict(zip(names, ways, strict=True)), [f"{name} <= 0" for name in constraints])
+
+
+def _constraints(trial: Any, metrics: list[str]) -> Metrics:
+    """Optuna takes any text as a name. Ours must fit in a limit, and differ from those of the metrics."""
+
+    def fitting(name: str) -> str:
+        name = name.replace("<", "‹").replace(">", "›").strip()
+        return f"constraint {name}".strip() if not name or name in metrics else name
+
+    return {fitting(name): value for name, value in trial.constraints.items()}
 
 
 def _ended(trial: Any, problem: Problem) -> Record:
@@ -89,8 +105,7 @@ def _scores(trial: Any, problem: Problem) -> list[Metrics]:
     values = [[value] for _, value in sorted(trial.intermediate_values.items())] if len(names) == 1 else []
     if trial.values:
         values[-1:] = [trial.values]
-    limited = [limit.removesuffix(" <= 0") for limit in problem.limits]
-    constraints = {name: trial.constraints.get(name, 0.0) for name in limited}
+    constraints = {limit.removesuffix(" <= 0"): 0.0 for limit in problem.limits} | _constraints(trial, names)
     return [constraints | dict(zip(names, each, strict=True)) for each in values]
 
 

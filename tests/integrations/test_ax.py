@@ -3,6 +3,7 @@ import math
 import pytest
 from ax.api.client import Client
 from ax.api.configs import ChoiceParameterConfig, DerivedParameterConfig, RangeParameterConfig
+from ax.core import Arm
 
 import hpo
 from hpo.integrations.ax import from_ax, generation_strategy
@@ -62,6 +63,28 @@ def test_batches_differ_and_keep_to_an_outcome_constraint():
     asked = run(client, lambda x: {"gain": x, "cost": 10 * x}, 5, at_once=3)
     assert len({params["x"] for params in asked}) == 15
     assert 0.65 < from_ax(client).best.params["x"] <= 0.7
+
+
+def test_the_node_heeds_data_that_is_amended():
+    client = client_for([X])
+    asked = run(client, lambda x: {"loss": x}, 8)
+    for index, params in enumerate(asked):
+        client.attach_data(index, {"loss": 1 - params["x"]})
+    assert max(params["x"] for params in run(client, lambda x: {"loss": 1 - x}, 3)) > 0.9
+
+
+def test_the_node_keeps_to_a_ranges_digits():
+    client = client_for([X])
+    client._experiment.search_space.parameters["x"].set_digits(1)
+    assert sorted(p["x"] for p in run(client, lambda x: {"loss": x}, 11)) == [n / 10 for n in range(11)]
+
+
+def test_stale_trials_and_abandoned_arms_have_failed():
+    experiment = client_for([X])._experiment
+    experiment.new_trial().add_arm(Arm({"x": 0.1})).mark_stale()
+    batch = experiment.new_batch_trial().add_arms_and_weights([Arm({"x": 0.2}), Arm({"x": 0.3})])
+    batch.mark_running(no_runner_required=True).mark_arm_abandoned("1_0")
+    assert [(t.params["x"], t.state) for t in from_ax(experiment).trials] == [(0.1, "failed"), (0.2, "failed")]
 
 
 def test_dependent_and_derived_parameters():

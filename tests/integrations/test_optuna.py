@@ -80,10 +80,27 @@ def test_the_sampler_learns_from_pruned_trials():
     assert study.best_value < 1e-3 and sum(t.state == TrialState.PRUNED for t in study.trials[8:]) <= 1
 
 
-def test_the_sampler_keeps_to_constraints():
+def test_the_sampler_sees_every_bracket_of_hyperband():
+    study = optuna.create_study(sampler=Sampler(seed=0), pruner=optuna.pruners.HyperbandPruner(1, 9), study_name="a")
+    study.optimize(pruned, n_trials=12)
+    assert [t.params for t in study.trials] == [t.params for t in run(pruned, 12).trials]
+
+
+def test_a_pickled_sampler_still_chooses_among_classes():
+    def among_classes(trial):
+        return trial.suggest_categorical("kind", [int, float])(trial.suggest_float("x", 0, 9))
+
+    with pytest.warns(UserWarning, match="Choices"):
+        study = pickle.loads(pickle.dumps(run(among_classes, 3)))
+        study.optimize(among_classes, n_trials=3)
+        assert [t.params for t in study.trials] == [t.params for t in run(among_classes, 6).trials]
+
+
+@pytest.mark.parametrize("name", ["too large", " x <= 0.7", "score"])
+def test_the_sampler_keeps_to_constraints(name):
     def limited(trial):
         x = trial.suggest_float("x", 0, 1)
-        trial.set_constraint("too large", x - 0.7)
+        trial.set_constraint(name, x - 0.7)
         return -x
 
     assert 0.67 < run(limited, 15).best_params["x"] <= 0.7
