@@ -11,10 +11,13 @@ from linear_operator.utils.warnings import NumericalWarning
 
 from hpo.surrogate.scope import isolated
 
+LARGEST = 1e60  # Adam takes a score to the fourth power, which must not overflow
+
 
 class ClassicGP(gpytorch.models.ExactGP):
     def __init__(self, x: np.ndarray, y: np.ndarray, steps: int, rate: float) -> None:
         with _exactly():
+            y = y.clip(-LARGEST, LARGEST)
             super().__init__(torch.tensor(x), torch.tensor(y), gpytorch.likelihoods.GaussianLikelihood())
             self.mean_module = gpytorch.means.ConstantMean()
             self.covar_module = gpytorch.kernels.ScaleKernel(gpytorch.kernels.RBFKernel())
@@ -40,7 +43,15 @@ class ClassicGP(gpytorch.models.ExactGP):
 @contextmanager
 def _exactly() -> Iterator[None]:
     """Cholesky solves at any size, and no warnings about jitter or about predicting the training points."""
-    cholesky = gpytorch.settings.fast_computations(False, False, False)
-    with isolated(), cholesky, gpytorch.settings.debug(False), warnings.catch_warnings():
+    with (
+        isolated(),
+        gpytorch.settings.fast_computations(False, False, False),
+        gpytorch.settings.debug(False),
+        # GPyTorch's settings are global, and the caller may have changed those that decide what a prediction is.
+        gpytorch.settings.prior_mode(False),
+        gpytorch.settings.skip_posterior_variances(False),
+        gpytorch.settings.min_variance(double_value=1e-10),
+        warnings.catch_warnings(),
+    ):
         warnings.simplefilter("ignore", NumericalWarning)
         yield

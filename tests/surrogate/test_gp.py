@@ -91,3 +91,27 @@ def test_hundreds_of_clustered_points_give_a_sound_posterior_in_silence(rng):
         warnings.simplefilter("error")
         mean, sd = GP(x, points.sum(axis=1), ORDERED).fit().predict(x)
     assert (sd > 0).all() and mean[:300] == pytest.approx(0.9, abs=1e-3)
+
+
+def test_the_classic_posterior_survives_a_huge_penalty(rng):
+    x = rng.random((3, 1))
+    assert np.isfinite(ClassicGP(x, np.array([0.1, 0.2, -1e300]), steps=5, rate=0.1).predict(x)).all()
+
+
+def test_the_callers_gpytorch_settings_change_no_posterior(rng):
+    x, y, settings = rng.random((12, 3)), rng.normal(size=12), gpytorch.settings
+
+    def posteriors():
+        rows = inputs(x, ORDERED)
+        return ClassicGP(x, y, steps=5, rate=0.1).predict(x / 2), GP(rows, y, ORDERED).fit().predict(rows / 2)
+
+    expected = posteriors()
+    for setting in (
+        settings.max_cholesky_size(0),
+        settings.fast_pred_var(),
+        settings.prior_mode(),
+        settings.skip_posterior_variances(),
+        settings.min_variance(double_value=5.0),
+    ):
+        with setting:
+            np.testing.assert_allclose(posteriors(), expected, atol=1e-9)
