@@ -9,18 +9,22 @@ import subprocess
 import sys
 import threading
 from collections import deque
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Collection, Generator, Iterable, Sequence
 from contextlib import closing
+from decimal import Decimal
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from hpo.errors import UsageError
+from hpo.errors import UsageError, nearest
 from hpo.executors.family import Family
 from hpo.executors.protocol import TrialContext
 from hpo.executors.worker import exit_words
 
 MAX_LINE = 65_536  # characters; a longer line is read in pieces
 _PLACE = re.compile(r"(?<!\$)\{([^{}]+)\}")  # Hydra's ${...} is not ours
+_LONE = re.compile(r"\{((--?)?[^\W\d][\w.-]*)\}")  # a whole argument: {lr}, or with its option, {--lr}
+_OPTION = re.compile(r"--?[\w.-]+")
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _BAR = re.compile(r"^.*\[\d+:\d\d[^\]]*(?:/s|s/\w+)[^\]]*\]")  # tqdm's, up to the end of its statistics
 
@@ -48,30 +52,51 @@ class Command:
     def prepare(self, names: Iterable[str]) -> None:
         """Checks the command against the names in the space."""
         self._names = set(names)
-        used = {name for argument in self._arguments for name in _PLACE.findall(argument)}
-        for name in sorted(self._names - used):
-            raise UsageError(f'command never uses {name}. Add an argument such as "{{{name}}}".', "command")
+        self._must_use(self._names)
         if not shutil.which(self._program()):
-            raise UsageError(f"command starts with {self._arguments[0]}, which is not a program here.", "command")
+            hint = " To set a variable, put env before it." * ("=" in self._arguments[0])
+            raise UsageError(f"command starts with {self._arguments[0]}, which is not a program here.{hint}", "command")
+
+    def check(self, /, **options: Any) -> None:
+        """Checks it against the options too. Braces within a longer argument may be the program's own."""
+        self._must_use(options)
+        known = [*sorted(self._names), *options, "seed", "trial_dir", "epochs"]
+        for argument in filter(_LONE.fullmatch, self._arguments):
+            if (name := _name(argument, known)) not in known:
+                raise UsageError(f"command has {argument}, but nothing is named {name}. {nearest(name, known)}")
 
     def code(self) -> str:
         """A digest of the scripts that it names."""
         files = [self._folder / a for a in self._arguments if a.endswith((".py", ".sh", ".R", ".jl", ".js"))]
         return hashlib.sha256(b"".join(f.read_bytes() for f in files if os.path.isfile(f))).hexdigest()[:16]
 
-    def __call__(self, trial: TrialContext, **params: Any) -> Generator[Any, None, Any]:
+    def __call__(self, /, trial: TrialContext, **params: Any) -> Generator[Any, None, Any]:
         values = {"trial_dir": trial.dir, "seed": trial.seed} | params
-        last, counted = None, False
+        if trial.epochs:
+            values.setdefault("epochs", trial.epochs)
+        groups = list(self._pattern.groupindex) or [1]
+        last: dict[Any, float] = {}
+        epoch: dict[Any, float] = {}  # its metrics may come a line at a time
+        counted = False
         tail: deque[str] = deque(maxlen=20)
         with closing(self._lines(self._fill(values), trial.dir / "output.log", tail)) as lines:
             for line in lines:
-                last = self._score(line, last)
-                if trial.epochs and line.endswith("\n") and (score := self._score(_BAR.sub("", line))) is not None:
-                    counted = True
-                    yield score
-        if last is None:
-            raise UsageError(f"nothing that the command printed matches metric. It ended:\n{''.join(tail)}")
-        return None if counted else last
+                last |= self._captured(line, groups)
+                if trial.epochs and line.endswith("\n"):
+                    epoch |= self._captured(_BAR.sub("", line), groups)
+                    if len(epoch) == len(groups):
+                        yield epoch.get(1, epoch)
+                        epoch, counted = {}, True
+        if missing := [group for group in groups if group not in last]:
+            what = f"the group {missing[0]} of metric" if last else "metric"
+            raise UsageError(f"nothing that the command printed matches {what}. It ended:\n{''.join(tail)}")
+        return None if counted else last.get(1, last)
+
+    def _must_use(self, names: Collection[str]) -> None:
+        used = {name for argument in self._arguments for name in _PLACE.findall(argument)}
+        used |= {_name(argument, names) for argument in filter(_LONE.fullmatch, self._arguments)}
+        for name in sorted(set(names) - used):
+            raise UsageError(f'command never uses {name}. Add an argument such as "{{{name}}}".', "command")
 
     def _program(self) -> str:
         """`python` is the one that runs hpo, also where its environment is not activated."""
@@ -81,11 +106,16 @@ class Command:
         return str(self._folder / program) if os.sep in program else program
 
     def _fill(self, values: dict[str, Any]) -> list[str]:
-        filled = [self._program()]
-        for before, argument in zip(self._arguments, self._arguments[1:], strict=False):
-            if not (self._names - values.keys()).intersection(_PLACE.findall(argument)):
-                filled.append(_PLACE.sub(lambda place: str(values.get(place[1], place[0])), argument))
-            elif _PLACE.fullmatch(argument) and re.fullmatch(r"--?[\w.-]+", before):
+        filled, known, inactive = [self._program()], self._names | values.keys(), self._names - values.keys()
+        for before, argument in pairwise(self._arguments):
+            lone = _LONE.fullmatch(argument)
+            if lone and _name(argument, known) not in known:  # after `check`, this can only be epochs
+                raise UsageError(f"command has {argument}, so set epochs to the length of a full run.")
+            if lone and lone[2]:
+                filled += _option(lone[1], values.get(_name(argument, known)))
+            elif inactive.isdisjoint(_PLACE.findall(argument)):
+                filled.append(_PLACE.sub(lambda place: _text(values.get(place[1], place[0])), argument))
+            elif _PLACE.fullmatch(argument) and _OPTION.fullmatch(before):
                 filled.pop()  # the option that this inactive parameter was the value of
         return filled
 
@@ -114,15 +144,33 @@ class Command:
         if status:
             raise ChildProcessError(f"The command {exit_words(status)}. It ended:\n{''.join(tail)}")
 
-    def _score(self, line: str, otherwise: Any = None) -> Any:
-        if not (matches := list(self._pattern.finditer(line))):
-            return otherwise
-        named = {name: _number(text) for name, text in matches[-1].groupdict().items()}
-        return named or _number(matches[-1][1])
+    def _captured(self, line: str, groups: Sequence[Any]) -> dict[Any, float]:
+        """The last number in `line` for each group that has one."""
+        matches = self._pattern.finditer(line)
+        texts = {group: match[group] for match in matches for group in groups if match[group] is not None}
+        return {group: _number(text, line) for group, text in texts.items()}
 
 
-def _number(text: str | None) -> float:
+def _name(placeholder: str, known: Collection[str]) -> str:
+    """As in argparse, {--batch-size} stands for batch_size, unless a name has that very spelling."""
+    name = placeholder[1:-1].lstrip("-")
+    return name.replace("-", "_") if placeholder[1] == "-" and name not in known else name
+
+
+def _option(option: str, value: Any) -> list[str]:
+    if value is None or isinstance(value, bool):
+        return [option] if value else []
+    return [option, *map(_text, value if isinstance(value, list | tuple) else [value])]
+
+
+def _text(value: Any) -> str:
+    """argparse would take -5e-06 for an option, so a negative number is written out."""
+    return f"{Decimal(str(value)):f}" if isinstance(value, float) and value < 0 else str(value)
+
+
+def _number(text: str, line: str) -> float:
     try:
-        return float((text or "").rstrip(".,;%"))
+        return float(text.rstrip(".,;%"))
     except ValueError:
-        raise UsageError(f"metric captured {text!r}, which is not a number. Narrow its group.") from None
+        message = f"metric captured {text!r}, which is not a number. Make it fit this line:\n{line[-500:]}"
+        raise UsageError(message) from None

@@ -32,13 +32,48 @@ def test_named_groups_are_metrics(search):
 
 def test_arguments_stay_text_and_only_known_names_are_filled_in(search):
     space = {"text": ["a b; rm x $(ls) {seed}"], "kind": ["adam", "sgd"], "m": hpo.Choice([0.9], when={"kind": "sgd"})}
-    arguments = ["{text}", "--kind={kind}", "--m", "{m}", "opt.m={m}", "${kind}", "{other}", "{seed}", "{trial_dir}"]
+    arguments = ["{text}", "--kind={kind}", "--m", "{m}", "opt.m={m}", "${kind}", "a={other}", "{seed}", "{trial_dir}"]
     study = search('print(json.dumps(sys.argv[1:])); print("val_acc=1")', arguments, space, trials=2)
     for trial in study.trials:
         kind = trial.params["kind"]
         momentum = ["--m", "0.9", "opt.m=0.9"] * (kind == "sgd")
-        expected = [*space["text"], f"--kind={kind}", *momentum, "${kind}", "{other}", str(trial.seed), str(trial.dir)]
+        expected = [
+            *space["text"],
+            f"--kind={kind}",
+            *momentum,
+            "${kind}",
+            "a={other}",
+            str(trial.seed),
+            str(trial.dir),
+        ]
         assert json.loads((trial.dir / "output.log").read_text().splitlines()[0]) == expected
+
+
+def test_argparse_gets_flags_lists_defaults_and_small_negative_numbers(search):
+    source = """
+        import argparse
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--use-amp", action="store_true")
+        parser.add_argument("--hidden", type=int, nargs="+")
+        for option in ("--shift", "--tilt", "--clip", "-s", "--epochs"):
+            parser.add_argument(option, type=float)
+        print(json.dumps(vars(parser.parse_args())), "val_acc=1", sep="\\n")
+    """
+    space = {"use_amp": [True, False], "hidden": [[8, 4], [16]], "shift": [-5e-6], "s": [0]}
+    space |= {"clip": hpo.Choice([None, 2], when={"use_amp": True})}
+    arguments = ["{--use-amp}", "{--clip}", "{--hidden}", "--shift", "{shift}", "{--tilt}", "{-s}", "{--epochs}"]
+    study = search(source, arguments, space, options={"tilt": -1e-7}, strategy="grid", trials=6, epochs=1)
+    assert len(study.trials) == 6
+    for trial in study.trials:
+        parsed = json.loads((trial.dir / "output.log").read_text().splitlines()[0])
+        assert parsed == {"clip": None, "tilt": -1e-7, "epochs": 1, **trial.params}
+
+
+@pytest.mark.parametrize(("settings", "curve"), [({}, [2]), ({"epochs": 3, "min_epochs": 3}, [0, 1, 2])])
+def test_metrics_may_be_on_lines_of_their_own(search, settings, curve):
+    source = 'for epoch in range(3): print(f"loss {epoch}\\ntook {10 + epoch}")'
+    study = search(source, metric=r"loss (?P<loss>\d+)|took (?P<ms>\d+)", direction={"loss": "minimize"}, **settings)
+    assert study.trials[0].curve == curve and study.best.metrics == {"loss": 2, "ms": 12}
 
 
 def test_losers_are_stopped_as_they_print_with_no_flush(search, processes_here):
@@ -85,9 +120,14 @@ def test_what_it_leaves_running_is_ended(search, processes_here):
     [
         ({}, "(?s)nothing .* matches metric.*accuracy: 1"),
         ({"arguments": ["{y}"]}, "never uses x"),
+        ({"options": {"data": "a"}}, "never uses data"),
+        ({"arguments": ["{x}", "{sed}"]}, "nothing is named sed. Did you mean seed"),
+        ({"arguments": ["{x}", "{--batch-size}"]}, "nothing is named batch_size"),
+        ({"arguments": ["{x}", "{epochs}"]}, "so set epochs"),
+        ({"metric": "y: (?P<score>.)|took (?P<ms>.)"}, "matches the group ms"),
         ({"metric": "accuracy"}, "one group"),
         ({"metric": "(accuracy"}, "regular expression"),
-        ({"metric": "(accuracy)"}, "not a number"),
+        ({"metric": "(accuracy)"}, "(?s)not a number.*accuracy: 1"),
         ({"pause": True}, "can't be paused"),
     ],
 )
