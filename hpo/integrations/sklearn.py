@@ -18,13 +18,13 @@ BaseSearchCV: Any = extra("sklearn.model_selection._search", "sklearn").BaseSear
 class SearchCV(BaseSearchCV):
     """Takes the arguments of `RandomizedSearchCV` and has its attributes, with the `hpo.Study` as `study_`.
 
-    `space` holds hpo's parameters, lists of choices, or SciPy's `uniform`, `loguniform` and `randint`.
+    `param_distributions` holds hpo's parameters, lists of choices, or SciPy's `uniform`, `loguniform` and `randint`.
     """
 
     def __init__(
         self,
         estimator: Any,
-        space: Mapping[str, Any],
+        param_distributions: Mapping[str, Any] | list[Mapping[str, Any]],
         *,
         n_iter: int = 30,
         scoring: Any = None,
@@ -37,7 +37,7 @@ class SearchCV(BaseSearchCV):
         error_score: Any = math.nan,
         return_train_score: bool = False,
     ) -> None:
-        self.space, self.n_iter, self.random_state = space, n_iter, random_state
+        self.param_distributions, self.n_iter, self.random_state = param_distributions, n_iter, random_state
         super().__init__(
             estimator,
             scoring=scoring,
@@ -59,7 +59,9 @@ class SearchCV(BaseSearchCV):
     def _run_search(self, evaluate_candidates: Callable[..., dict[str, Any]]) -> None:
         study, errors = self._new_study(), []
         splits = _SameSplits(self.cv) if hasattr(self.cv, "split") else None
+        verbose = self.verbose
         while trial := study.ask():
+            self.verbose = 0  # or each batch is announced as "1 candidates". The folds' own lines still come.
             try:
                 results = evaluate_candidates([dict(trial.params)], splits)
             except ValueError as error:
@@ -70,6 +72,11 @@ class SearchCV(BaseSearchCV):
                 errors.append(error)
             else:
                 study.tell(trial, results[self._target(results)][-1])
+            finally:
+                self.verbose = verbose
+            if verbose:
+                outcome = "failed" if trial.error else f"scored {trial.score:.4g}"
+                print(f"Candidate {trial.number + 1} of {self.n_iter} {outcome}: {dict(trial.params)}")
         if len(errors) == len(study.trials):
             raise errors[-1]
         if errors:
@@ -81,8 +88,8 @@ class SearchCV(BaseSearchCV):
         seed = self.random_state
         if not isinstance(seed, int):
             seed = int(sklearn.utils.check_random_state(seed).randint(2**31 - 1))
-        space = {n: _parameter(n, p) for n, p in self.space.items()} if isinstance(self.space, Mapping) else self.space
-        return Study(space, direction="maximize", seed=seed, trials=whole("n_iter", self.n_iter, 1))
+        trials = whole("n_iter", self.n_iter, 1)
+        return Study(_space(self.param_distributions), direction="maximize", seed=seed, trials=trials)
 
     def _target(self, results: dict[str, Any]) -> str:
         for key in ("mean_test_score", f"mean_test_{self.refit}"):
@@ -103,10 +110,24 @@ class _SameSplits:
         return self._splits
 
 
+def _space(given: Any) -> Any:
+    if isinstance(given, list | tuple) and len(given) == 1:
+        given = given[0]
+    if not isinstance(given, Mapping):
+        raise UsageError(
+            "param_distributions must be one dict. In place of several, give a parameter its condition, "
+            "as in hpo.Int(2, 5, when={'kernel': 'poly'})."
+        )
+    return {name: _parameter(name, parameter) for name, parameter in given.items()}
+
+
 def _parameter(name: str, given: Any) -> Any:
     if not hasattr(given, "rvs"):
         return list(given) if isinstance(given, tuple | range | np.ndarray) else given
-    kind = getattr(getattr(given, "dist", None), "name", None)
+    kind = getattr(getattr(given, "dist", None), "name", type(given).__name__)
     if kind not in ("uniform", "loguniform", "reciprocal", "randint"):
-        raise UsageError(f"space.{name}: the search needs bounds, not a {kind} distribution. Use hpo.Float(low, high).")
+        raise UsageError(
+            f"space.{name}: the search needs bounds and a scale, not the distribution {kind}. "
+            "Use hpo.Float(low, high), or SciPy's uniform, loguniform or randint."
+        )
     return Int(*given.support()) if kind == "randint" else Float(*given.support(), log=kind != "uniform")

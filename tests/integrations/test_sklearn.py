@@ -4,7 +4,7 @@ from scipy import stats
 from sklearn.datasets import load_wine
 from sklearn.exceptions import FitFailedWarning
 from sklearn.linear_model import Ridge
-from sklearn.model_selection import GridSearchCV, GroupKFold, KFold
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, RandomizedSearchCV
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
@@ -71,3 +71,22 @@ def test_several_scorers_are_searched_by_refit():
 def test_an_unbounded_distribution_is_refused():
     with pytest.raises(hpo.UsageError, match="space.alpha: the search needs bounds"):
         SearchCV(Ridge(), {"alpha": stats.expon()}).fit(X, y)
+
+
+def test_it_takes_the_keywords_of_randomized_search():
+    theirs = RandomizedSearchCV(Ridge(), [{"alpha": [1, 100]}], n_iter=2, cv=2).fit(X, y)
+    assert SearchCV(**theirs.get_params(deep=False)).fit(X, y).best_params_ == theirs.best_params_
+    with pytest.raises(hpo.UsageError, match="one dict.*when="):
+        SearchCV(Ridge(), [{"alpha": [1]}, {"tol": [1]}]).fit(X, y)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_verbose_counts_the_candidates(capsys):
+    search = SearchCV(Ridge(), {"alpha": [-1, 1]}, n_iter=2, cv=2, verbose=1).fit(X, y)
+    lines = capsys.readouterr().out.splitlines()
+    assert [line.split()[:4] for line in lines] == [["Candidate", n, "of", "2"] for n in "12"]
+    assert {line.split(" ", 4)[4] for line in lines} == {
+        "failed: {'alpha': -1}",
+        f"scored {search.best_score_:.4g}: {{'alpha': 1}}",
+    }
+    assert search.verbose == 1
