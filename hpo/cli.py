@@ -1,9 +1,10 @@
 """The `hpo` command."""
 
 import gc
+import io
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from importlib import resources
 from pathlib import Path
 from typing import Annotated
@@ -12,7 +13,7 @@ import typer
 
 from hpo.errors import NoResult, StoreError, UsageError, one_of
 from hpo.report import export as exports
-from hpo.report import terminal
+from hpo.report import files, terminal
 from hpo.study import Study, load
 from hpo.tune import tune
 
@@ -40,7 +41,10 @@ def _exit_statuses() -> Iterator[None]:
 
 @contextmanager
 def _without_garbage_collection() -> Iterator[None]:
-    """For a short command. Scanning torch's objects, as they load and again at exit, would double its time."""
+    """For work that loads torch or matplotlib: scanning their objects, then and at exit, takes about a second.
+
+    Never for the user's code. Its objects would not be finalised at exit, so a file left open would lose its end.
+    """
     gc.disable()
     try:
         yield
@@ -56,8 +60,10 @@ def run(file: Annotated[Path, typer.Argument(help="A YAML config.")], overrides:
 
     with _exit_statuses():
         config = Config(file, overrides or [])
+        briskly = nullcontext if config.has_users_code else _without_garbage_collection
         with config.located():
-            arguments = config.arguments()
+            with briskly():
+                arguments = config.arguments()
             try:
                 study = tune(**arguments)
             except NoResult:  # the report has the tracebacks
@@ -67,17 +73,15 @@ def run(file: Annotated[Path, typer.Argument(help="A YAML config.")], overrides:
             raise KeyboardInterrupt
         if not arguments.get("progress", True):
             terminal.summarise(study)
-        _draw(study)
+        with briskly():
+            _draw(study)
         study.engine.best()  # fails if no trial succeeded
 
 
 def _draw(study: Study) -> None:
     assert study.path
-    try:
-        study.plot_posterior().savefig(plot := study.path / "posterior.png")
-    except OSError as error:
-        raise StoreError(f"Can't write the plot: {error}. The study itself is intact.") from None
-    print(f"{'Plot':<12}{plot}")
+    study.plot_posterior().savefig(png := io.BytesIO(), format="png")
+    print(f"{'Plot':<12}{files.write(study.engine.store, study.path / 'posterior.png', png.getvalue())}")
     print(f"{'Report':<12}{study.write_report()}")
 
 
@@ -119,13 +123,8 @@ def export(
     """Write every trial as CSV or JSON."""
     with _exit_statuses():
         kind = one_of("format", format or ("json" if output and output.suffix == ".json" else "csv"), ["csv", "json"])
-        text = (exports.as_json if kind == "json" else exports.as_csv)(load(folder))
-        if not output:
+        text = (exports.as_json if kind == "json" else exports.as_csv)(study := load(folder))
+        if output:
+            files.write(study.engine.store, output.expanduser(), text)
+        else:
             sys.stdout.write(text)
-            return
-        if output.resolve() == (folder / "study.sqlite").resolve():
-            raise UsageError(f"{output} is the study itself. Choose another file.")
-        try:
-            output.write_text(text, encoding="utf-8", newline="")
-        except OSError as error:
-            raise UsageError(f"Can't write {output}: {error.strerror}.") from None

@@ -2,23 +2,20 @@
 
 import atexit
 import os
-import platform
 import secrets
 import shutil
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import cache, cached_property
-from importlib import metadata
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from hpo import resume
-from hpo.errors import NoResult, StoreError, UsageError
+from hpo import environment, resume
+from hpo.errors import NoResult, StoreError
 from hpo.goal import Goal, Metrics
 from hpo.history import Event, History
 from hpo.parameters import to_json
@@ -86,10 +83,12 @@ class Engine:
                 "limits": [str(limit) for limit in goal.limits],
                 "settings": checked.to_json(),
                 "objective": objective or (stored and stored["objective"]),
-                "environment": _environment(),
+                "environment": environment.describe(),
                 **(about or {}),
             }
-            edits = self._compare(stored, setup, same_problem) if stored and self.history.scored else []
+            edits = []
+            if stored and self.history.scored:
+                edits = resume.compare(stored, setup, same_problem, self.store.folder)
             events.append(setup | {"edition": self.history.edition + bool(edits), "edits": edits})
             if objective:
                 events += self._reopen(edited=bool(edits))
@@ -99,18 +98,6 @@ class Engine:
     def _use(self, space: Space, goal: Goal, settings: Settings) -> None:
         self.history.use(space)
         self.goal, self.settings, self.search = goal, settings, Search(self.history, goal, settings)
-
-    def _compare(self, stored: Event, setup: Event, same_problem: bool) -> list[str]:
-        changes = list(resume.differences(stored, setup))
-        other_metrics = list(Goal(stored["direction"]).signs) != list(Goal(setup["direction"]).signs)
-        if changes and (other_metrics or not same_problem):
-            where = f"The study in {self.store.folder}" if self.store.folder else "This study"
-            raise UsageError(
-                f"{where} holds scores of another problem: {'; '.join(changes)}. To go on with it, change that "
-                "back. To start anew, give another path."
-                + (" If the old scores still apply, add same_problem=true." * (not other_metrics))
-            )
-        return changes + list(resume.edits(stored, setup))
 
     def _reopen(self, edited: bool) -> list[Event]:
         """What an earlier call left in mid-air, and the errors that may have been fixed since."""
@@ -126,8 +113,8 @@ class Engine:
     def release(self) -> None:
         with self._writing() as events:
             events += self.abandoned()
-            if (device := _environment()["device"]) != self.history.setups[-1]["environment"]["device"]:
-                events.append({"event": "device", "name": device})  # a GPU shows only once a run has used it
+            if (device := environment.device()) != self.history.setups[-1]["environment"]["device"]:
+                events.append({"event": "device", "name": device})
 
     # Runs
 
@@ -219,13 +206,17 @@ class Engine:
 
     # Results
 
-    def best(self, with_model: bool = True) -> Best:
-        """The stored recommendation, made anew if trials have changed since."""
+    def best(self) -> Best:
+        if best := self.standing(with_model=True):
+            return best
+        limits = " within the limits" * bool(self.goal.limits)
+        raise NoResult(f"No trial has finished{limits}, so there is no best one. See study.trials.")
+
+    def standing(self, with_model: bool = False) -> Best | None:
+        """The stored recommendation. If trials have changed since: the model's, or else the best score seen."""
         self.sync()
-        found = self.history.recommendation or self._recommend(with_model)
-        if not found:
-            limits = " within the limits" * bool(self.goal.limits)
-            raise NoResult(f"No trial has finished{limits}, so there is no best one. See study.trials.")
+        if not (found := self.history.recommendation or self._recommend(with_model)):
+            return None
         trial = self.history.trials[found["trial"]]
         return Best(
             trial.number,
@@ -264,17 +255,3 @@ def _score(run: int, epoch: int, metrics: Metrics) -> Event:
 
 def _end(run: int, state: str, error: str | None = None) -> Event:
     return {"event": "end", "run": run, "state": state, "error": error}
-
-
-@cache
-def _versions() -> dict[str, str]:
-    packages = ("hpo-torch", "torch", "gpytorch", "numpy")
-    found = {name: package.version for name in packages for package in metadata.distributions(name=name)}
-    return found | {"python": platform.python_version()}
-
-
-def _environment() -> dict[str, Any]:
-    torch = sys.modules.get("torch")
-    gpu = torch.cuda.get_device_name() if torch and torch.cuda.is_initialized() else None
-    machine = {"host": platform.node(), "pid": os.getpid(), "device": gpu or f"{platform.machine()} CPU"}
-    return machine | {"versions": _versions()}

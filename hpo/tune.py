@@ -6,13 +6,13 @@ from contextlib import closing
 from typing import Any
 
 from hpo import interrupts
-from hpo.errors import NoResult, UsageError, flag, number
+from hpo.errors import UsageError, flag, number
 from hpo.executors.choose import Execution
 from hpo.executors.placement import Devices
 from hpo.goal import Direction, Goal
 from hpo.loop import Callback, Loop
 from hpo.objective import Objective
-from hpo.report import export, terminal
+from hpo.report import export, files, terminal
 from hpo.report.progress import Progress
 from hpo.settings import Epochs, Settings
 from hpo.space import Space
@@ -126,13 +126,10 @@ def _in_use(study: Study) -> UsageError:
 
 def _conclude(study: Study, objective: Objective) -> None:
     """Stores the recommendation and, once, its score on the objective's test data."""
-    try:
-        best = study.engine.best(with_model=not study.interrupted)
-    except NoResult:
-        best = None
+    best = study.engine.standing(with_model=not study.interrupted)
     test = objective.hook("test")
     if best and test and best.test_score is None and not study.interrupted and best.dir.is_dir():
         score = float(test(best.dir, **best.params, **objective.options))
         study.engine.record_test(study.trials[best.number], score)
     if study.path:
-        export.write_result(study, study.path / "result.json")
+        files.write(study.engine.store, study.path / "result.json", export.result(study))

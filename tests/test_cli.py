@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -85,9 +86,24 @@ def test_json_export_is_strict_and_complete(awkward):
     assert [trial["score"] for trial in exported["trials"]] == [-2, None, 1] and exported["best"]["number"] == 0
 
 
-def test_export_cannot_overwrite_the_study(awkward):
-    assert command("export", awkward, "-o", awkward / "study.sqlite").exit_code == 2
-    assert len(hpo.load(awkward).trials) == 3
+@pytest.mark.parametrize("verb", ["export", "report"])
+def test_output_follows_links_and_pipes_but_never_overwrites_the_study(tmp_path, verb):
+    hpo.Study({"x": [1]}, direction="minimize", path=tmp_path)
+    (tmp_path / "link").symlink_to("real")
+    (tmp_path / "trap").symlink_to("study.sqlite")
+    os.mkfifo(tmp_path / "pipe")
+    with open(os.open(tmp_path / "pipe", os.O_RDONLY | os.O_NONBLOCK), "rb") as pipe:
+        statuses = {"link": 0, "pipe": 0, "trap": 2, "study.sqlite": 2, "no/folder": 2, ".": 2}
+        assert {name: command(verb, tmp_path, "-o", tmp_path / name).exit_code for name in statuses} == statuses
+        assert pipe.read()[:15] == (tmp_path / "real").read_bytes()[:15] != b""
+    assert hpo.load(tmp_path).trials == [] and not list(tmp_path.glob("*.partial"))
+
+
+def test_a_file_that_the_objective_leaves_open_is_flushed_at_exit(script, tmp_path):
+    (tmp_path / "untidy.py").write_text("log = open('log', 'w')\ndef f(x): return log.write('kept')")
+    (tmp_path / "c.yaml").write_text("{objective: 'untidy.py:f', direction: minimize, space: {x: [1]}, trials: 1}")
+    assert script("import hpo.cli; hpo.cli.app()", "run", "c.yaml").wait(60) == 0
+    assert (tmp_path / "log").read_text() == "kept"
 
 
 def test_a_terminal_gets_a_bar_with_trial_epoch_best_and_time_left(monkeypatch):

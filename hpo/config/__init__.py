@@ -53,6 +53,12 @@ class Config:
             section, rest = section[key], rest[len(key) + 1 :]
         section[rest] = syntax.parse(os.fsencode(text), f"override {override}", as_typed=path in syntax.TEXT)
 
+    @property
+    def has_users_code(self) -> bool:
+        """Whether this process will import any. A command and the ready-made objectives need none."""
+        ready_made = "command" in self.values or str(self.values.get("objective")).startswith("hpo.training.")
+        return not ready_made or bool(self.values.get("callbacks")) or isinstance(self.values.get("epochs"), str)
+
     @contextmanager
     def located(self) -> Iterator[None]:
         """Puts the place of the setting at fault in front of an error."""

@@ -5,27 +5,17 @@ import dataclasses
 import io
 import json
 import math
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hpo.errors import NoResult, StoreError
 from hpo.parameters import to_json
-from hpo.trial import Best, Trial
+from hpo.trial import Trial
 
 if TYPE_CHECKING:
     from hpo.study import Study
 
 
-def standing(study: "Study") -> Best | None:
-    """The stored recommendation or, while there is none, the best score seen. It fits no model."""
-    try:
-        return study.engine.best(with_model=False)
-    except NoResult:
-        return None
-
-
-def summary(study: "Study") -> dict[str, Any]:
-    best = standing(study)
+def _summary(study: "Study") -> dict[str, Any]:
+    best = study.engine.standing()
     result: dict[str, Any] = {
         "best": best and dataclasses.asdict(best) | {"dir": str(best.dir)},
         "direction": study.direction,
@@ -37,17 +27,12 @@ def summary(study: "Study") -> dict[str, Any]:
     return result
 
 
-def write_result(study: "Study", file: Path) -> None:
-    partial = file.with_suffix(".partial")  # so that a reader never meets half a file
-    try:
-        partial.write_text(json.dumps(_plain(summary(study)), indent=2) + "\n")
-        partial.replace(file)
-    except OSError as error:
-        raise StoreError(f"Can't write {file}: {error}. The study itself is intact.") from None
+def result(study: "Study") -> str:
+    return json.dumps(_plain(_summary(study)), indent=2) + "\n"
 
 
 def as_json(study: "Study") -> str:
-    everything = summary(study) | {"trials": [_record(trial) for trial in study.trials]}
+    everything = _summary(study) | {"trials": [_record(trial) for trial in study.trials]}
     return json.dumps(_plain(everything | {"setups": study.engine.history.setups})) + "\n"
 
 
@@ -70,10 +55,13 @@ def rows(study: "Study") -> list[dict[str, Any]]:
     ]
 
 
+def columns(study: "Study", table: list[dict[str, Any]]) -> list[str]:
+    return list(table[0]) if table else ["number", "state", "score", *study.space]
+
+
 def as_csv(study: "Study") -> str:
     table, text = rows(study), io.StringIO()
-    header = list(table[0]) if table else ["number", "state", "score", *study.space]
-    lines = [header, *(row.values() for row in table)]
+    lines = [columns(study, table), *(row.values() for row in table)]
     csv.writer(text).writerows([_inert(cell) for cell in line] for line in lines)
     return text.getvalue()
 

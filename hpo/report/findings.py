@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from hpo.errors import NoResult, UsageError, nearest, whole
+from hpo.errors import UsageError, nearest, whole
 from hpo.report.scales import ScoreScale
-from hpo.trial import Best
 
 if TYPE_CHECKING:
     from hpo.report.belief import Belief, ClassicBelief
@@ -33,7 +32,7 @@ class Findings:
         """With `first`, it knows only that many trials."""
         self._first = None if first is None else whole("first", first, 0)
         self.engine, self.space, self.goal = study.engine, study.space, study.engine.goal
-        self.best = _recommended(study) if first is None else None
+        self.best = study.engine.standing(with_model=True) if first is None else None
         self.trials = study.trials[: self._first]
         self.table = study.engine.search.table
         self.rows = self.table.rows()[: self._first].copy()
@@ -103,10 +102,3 @@ class Findings:
         observed = self.goal.sign * self.rows["merit"][numbers, rungs, 0]
         check = Check(observed, *band, self.finished[numbers])
         return Check(*(values[np.isfinite(observed)] for values in check))
-
-
-def _recommended(study: "Study") -> Best | None:
-    try:
-        return study.best
-    except NoResult:
-        return None

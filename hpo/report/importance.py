@@ -7,13 +7,14 @@ So it counts what the parameter does together with others, and is 0 only for one
 from collections.abc import Callable
 
 import numpy as np
-from scipy.stats import qmc
+import torch
 
 from hpo.report.scales import ScoreScale
 from hpo.search.posterior import MAX_FIT_POINTS, Posterior
 from hpo.search.table import Table
 from hpo.space import Space
 from hpo.surrogate.gp import GP
+from hpo.surrogate.scope import isolated
 
 SAMPLES = 1024
 Function = Callable[[np.ndarray], np.ndarray]
@@ -39,7 +40,9 @@ def surface(table: Table, posterior: Posterior) -> Function:
 def shares(space: Space, function: Function) -> dict[str, float]:
     """Each axis's index as a share of their sum, the largest first. Empty if the function is flat."""
     size = len(space.axes)
-    first, second = np.hsplit(qmc.Sobol(2 * size, rng=0).random(SAMPLES), 2)
+    with isolated():  # torch's sequence, since loading scipy.stats would take longer than all the rest
+        sample = torch.quasirandom.SobolEngine(2 * size, scramble=True, seed=0).draw(SAMPLES, dtype=torch.float64)
+    first, second = np.hsplit(sample.numpy(), 2)
     base = function(space.snap(first))
     redrawn = (np.where(np.arange(size) == axis, second, first) for axis in range(size))
     effects = np.array([np.mean((function(space.snap(points)) - base) ** 2) for points in redrawn])

@@ -3,13 +3,10 @@
 import base64
 import io
 import math
-import os
 import time
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import jinja2
@@ -17,7 +14,6 @@ import matplotlib
 from matplotlib.figure import Figure
 from ruamel.yaml import YAML
 
-from hpo.errors import StoreError
 from hpo.report import course, diagnostics, export, landscape
 from hpo.report.answers import answers
 from hpo.report.findings import Findings
@@ -30,17 +26,6 @@ if TYPE_CHECKING:
 CONFIG = ("objective", "direction", "limits", "space", "settings")
 MAX_SLICES = 6  # of the posterior: those of the parameters that matter most
 MAX_FAILURES, MAX_ERROR = 50, 6000  # kinds of failure, and characters of each
-
-
-def write(study: "Study", file: Path) -> None:
-    html, partial = render(study), file.with_name(f"{file.name}.{os.getpid()}.partial")
-    try:
-        partial.write_text(html, encoding="utf-8", errors="backslashreplace")
-        partial.replace(file)  # so that a browser never meets half a page
-    except OSError as error:
-        with suppress(OSError):
-            partial.unlink()
-        raise StoreError(f"Can't write {file}: {error.strerror}. Choose another file.") from None
 
 
 def render(study: "Study") -> str:

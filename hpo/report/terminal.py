@@ -4,7 +4,6 @@ from collections import Counter
 from typing import TYPE_CHECKING, Any
 
 from hpo.parameters import to_json
-from hpo.report.export import standing
 from hpo.trial import Best
 
 if TYPE_CHECKING:
@@ -29,7 +28,7 @@ def listing(values: dict[str, Any]) -> str:
 
 def summary_lines(study: "Study") -> list[tuple[str, str]]:
     """Labels and their texts."""
-    trials, best = study.trials, standing(study)
+    trials, best = study.trials, study.engine.standing()
     states = ", ".join(f"{n} {state}" for state, n in Counter(t.state for t in trials).most_common())
     epochs = f"; {study.epochs_spent} epochs" * any(len(trial.curve) > 1 for trial in trials)
     lines = (

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from hpo.errors import UsageError, extra
-from hpo.report import export, notebook
+from hpo.report import export, files, notebook
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -81,16 +81,13 @@ class Views:
         if file is None and study.path is None:
             raise UsageError("This study has no folder. Name a file, as in study.write_report('report.html').")
         target = Path(str(study.path), "report.html") if file is None else Path(file).expanduser()
-        if study.engine.store.file and target.resolve() == study.engine.store.file.resolve():
-            raise UsageError(f"{target} is the study itself. Choose another file.")
-        page.write(study, target)
-        return target
+        return files.write(study.engine.store, target, page.render(study))
 
     def to_dataframe(self) -> Any:
         """A pandas DataFrame with a row for each trial, and the columns of `hpo export`."""
         pandas, study = extra("pandas", "notebook"), cast("Study", self)
         rows = export.rows(study)
-        return pandas.DataFrame(rows, columns=None if rows else ["number", "state", "score", *study.space])
+        return pandas.DataFrame(rows, columns=export.columns(study, rows))
 
     def _repr_html_(self) -> str:
         return notebook.summary(cast("Study", self))
