@@ -35,6 +35,10 @@ class Execution:
             self.trial_timeout = number("trial_timeout", self.trial_timeout, 0.001)
         if not isinstance(self.fuse, bool):
             self.fuse = whole("fuse", self.fuse, 1)
+        if self.ray in (False, ""):
+            self.ray = None
+        elif self.ray in (True, {}):
+            self.ray = "auto"
         if self.ray and self.devices is not None:
             raise UsageError("Ray hands out the GPUs. In place of devices, write ray: {gpus: 1}.", "devices")
         if self.fuse and self.in_workers:

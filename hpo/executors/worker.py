@@ -14,7 +14,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any, NoReturn
+from typing import Any, NoReturn
 
 import cloudpickle
 
@@ -61,9 +61,13 @@ class Process:
         threading.Thread(target=self._watch, args=[reader, deliver], daemon=True).start()
 
     def send(self, message: Any) -> None:
+        self.send_pickled(cloudpickle.dumps(message))
+
+    def send_pickled(self, pickled: bytes) -> None:
         assert self._family.child.stdin
         with suppress(OSError):  # its death is on the way to us as a message
-            _write(self._family.child.stdin, message)
+            self._family.child.stdin.write(pickled)
+            self._family.child.stdin.flush()
 
     def end(self, patience: float = 0) -> None:
         """Gives it `patience` seconds to close its runs and leave."""
@@ -93,11 +97,6 @@ def exit_words(status: int) -> str:
     return f"was killed by signal {-status} ({signal.strsignal(-status)}){hint}"
 
 
-def _write(pipe: IO[bytes], message: Any) -> None:
-    pipe.write(cloudpickle.dumps(message))
-    pipe.flush()
-
-
 def serve() -> None:
     inbox, outbox = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -109,8 +108,12 @@ def serve() -> None:
             os._exit(1)
         raise KeyboardInterrupt  # so that the run's `finally` blocks get their turn
 
+    def say(message: Any) -> None:
+        pickle.dump(message, outbox)
+        outbox.flush()
+
     def scored(run: int, metrics: Metrics) -> bool:
-        _write(outbox, Score(run, metrics))
+        say(Score(run, metrics))
         return pickle.load(inbox)
 
     signal.signal(signal.SIGTERM, leave)
@@ -120,9 +123,9 @@ def serve() -> None:
         try:
             objective, goal, pause = pickle.loads(setup.runner)
         except Exception as error:
-            return _write(outbox, Ready(describe(error)))
+            return say(Ready(describe(error)))
         runner = Runner(objective, goal, pause, scored)
-        _write(outbox, Ready())
+        say(Ready())
         try:
             while True:
                 job = pickle.load(inbox)
@@ -130,6 +133,6 @@ def serve() -> None:
                 with open(job.folder / "output.log", "ab") as log:
                     os.dup2(log.fileno(), 1)
                     os.dup2(log.fileno(), 2)
-                _write(outbox, runner.run(job))
+                say(runner.run(job))
         finally:
             runner.close()

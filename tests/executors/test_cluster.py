@@ -1,4 +1,6 @@
+import importlib
 import os
+import signal
 import time
 
 import psutil
@@ -23,6 +25,7 @@ def cluster():
     try:
         second = cluster.add_node(**node)
         cluster.wait_for_nodes()
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)  # a node sets its own, and a real search runs apart from it
         yield cluster, second
     finally:
         cluster.shutdown()
@@ -57,3 +60,32 @@ def test_a_search_uses_both_nodes_and_survives_the_loss_of_one(
     (lost,) = (trial for trial in study.trials if trial.params["n"] == int((tmp_path / "held").read_text()))
     assert [run.state for run in lost.runs] == ["interrupted", "finished"]
     assert eventually(lambda: not processes_here())
+
+
+def test_a_worker_takes_the_users_classes_and_no_unreserved_gpu_and_sigterm_is_orderly(cluster, tmp_path, monkeypatch):
+    (tmp_path / "kinds.py").write_text("class Small: size = 1")
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def objective(kind):
+        return kind.size + (os.environ.get("CUDA_VISIBLE_DEVICES") != "")
+
+    space = {"kind": [importlib.import_module("kinds").Small]}
+    settings = {"direction": "minimize", "trials": 1, "workers": 1, "trial_timeout": 60, "path": tmp_path / "run"}
+    terminate = [lambda study, trial: signal.raise_signal(signal.SIGTERM)]
+    with pytest.raises(SystemExit, match="143"):
+        hpo.tune(objective, space, ray=cluster[0].address, callbacks=terminate, **settings)
+    assert hpo.load(tmp_path / "run").best.score == 1 and (tmp_path / "run" / "result.json").exists()
+
+
+@pytest.mark.parametrize(
+    ("given", "words"), [({"gpus": 1.5}, "a whole number"), ({"gpu": 1}, "Did you mean gpus"), (6379, "an address")]
+)
+def test_what_ray_cannot_take_is_refused_before_it_is_contacted(given, words, monkeypatch):
+    monkeypatch.setattr("ray.init", lambda **_: pytest.fail("it was contacted"))
+    with pytest.raises(hpo.UsageError, match=words):
+        hpo.tune(lambda n: n, {"n": [1]}, direction="minimize", trials=1, ray=given)
+
+
+def test_ray_turned_off_keeps_trials_in_this_process():
+    study = hpo.tune(lambda n: os.getpid(), {"n": [1]}, direction="minimize", trials=1, ray=False)
+    assert study.best.score == os.getpid()
