@@ -9,6 +9,7 @@ from typing import Any
 import psutil
 
 SHARE = 0.25  # the rest is for the next run, which may be far larger than any so far
+CGROUP_LIMITS = {"": "memory.max", "memory": "memory.limit_in_bytes"}  # by controller: cgroups 2, and cgroups 1
 
 
 class Headroom:
@@ -53,12 +54,15 @@ def _gpu_share() -> float:
     return 1 - (free + cuda.memory_reserved() - cuda.memory_allocated()) / total
 
 
-def _job_limit() -> float:
+def _job_limit(root: Path = Path("/")) -> float:
     """A container or a SLURM job has less than the machine, and is killed without warning beyond it."""
     limits = [float("inf")]
     with suppress(OSError):
-        group = Path(Path("/proc/self/cgroup").read_text().splitlines()[-1].split(":", 2)[2].lstrip("/"))
-        for folder in (group, *group.parents):
-            with suppress(OSError, ValueError):
-                limits.append(int(("/sys/fs/cgroup" / folder / "memory.max").read_text()))
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controller, name = line.split(":", 2)
+            if file := CGROUP_LIMITS.get(controller):
+                group = Path(name.lstrip("/"))
+                for folder in (group, *group.parents):
+                    with suppress(OSError, ValueError):
+                        limits.append(int((root / "sys/fs/cgroup" / controller / folder / file).read_text()))
     return min(limits)
