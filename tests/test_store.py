@@ -279,12 +279,12 @@ def test_a_study_in_a_read_only_folder_can_be_read_and_says_why_it_cannot_go_on(
             if os.geteuid() == 0:
                 os.setuid(65534)
             print(hpo.load("whole").best.number, hpo.load("killed").trials[-1].state)
-            for attempt in [lambda: hpo.load("whole").add({"x": 0}, 1), *(lambda n=n: hpo.load(n) for n in sys.argv[2:])]:
+            for name in ("whole", "cut", "shut", "shut lock"):
                 try:
-                    attempt()
+                    hpo.load(name).add({"x": 0}, 1)
                 except hpo.StoreError as error:
                     print(error)
         """
-        output, errors = script(source, root, "cut", "shut", "shut lock").communicate()
+        output, errors = script(source, root).communicate()
     expected = [f"{best.number} interrupted", "writable", "Copy the whole folder", "readable", "readable"]
     assert not errors and all(words in line for words, line in zip(expected, output.splitlines(), strict=True))
