@@ -74,7 +74,7 @@ class Command:
         values = {"trial_dir": trial.dir, "seed": trial.seed} | params
         if trial.epochs:
             values.setdefault("epochs", trial.epochs)
-        groups = list(self._pattern.groupindex) or [1]
+        groups: list[Any] = [*self._pattern.groupindex] or [1]
         last: dict[Any, float] = {}
         epoch: dict[Any, float] = {}  # its metrics may come a line at a time
         counted = False

@@ -21,6 +21,8 @@ class SearchCV(BaseSearchCV):
     `param_distributions` holds hpo's parameters, lists of choices, or SciPy's `uniform`, `loguniform` and `randint`.
     """
 
+    verbose: int
+
     def __init__(
         self,
         estimator: Any,
