@@ -8,13 +8,13 @@ import numpy as np
 
 from hpo.goal import Goal
 from hpo.history import History
-from hpo.search import baselines, pareto
+from hpo.search import baselines, pareto, schedule
 from hpo.search.bayes import bayes, initial_count
 from hpo.search.budget import Budget, Outlook
 from hpo.search.classic import classic
 from hpo.search.ladder import RATIO, Ladder
 from hpo.search.risk import Risk
-from hpo.search.schedule import Schedule, Step
+from hpo.search.standing import Standing, Step
 from hpo.search.table import Table, informative
 from hpo.settings import Settings
 from hpo.trial import Run, Trial
@@ -41,7 +41,8 @@ class Search:
 
     def next_step(self, outlook: Outlook) -> Step | None:
         settings, table = self._settings, self.table
-        step = Schedule(table, settings, outlook).next_step(self._may_start())
+        now = Standing(table, settings, outlook)
+        step = schedule.next_step(now, self._may_start())
         if not step or step.trial:
             return step
         # Seeding by the trial's number makes a resumed search equal an unbroken one.
@@ -53,12 +54,12 @@ class Search:
         else:
             length = settings.length(proposal.params)
             until = table.ladder.until(step.rung, length)
-            if (until or length or 0) <= Budget(table, settings, outlook).epochs:
+            if (until or length or 0) <= now.budget.epochs:
                 return replace(step, until=until, params=proposal.params, origin=proposal.origin, fits=proposal.fits)
-        return Schedule(table, settings, outlook).next_step(may_start=False)
+        return schedule.next_step(now, may_start=False)
 
     def verdict(self, run: Run, outlook: Outlook) -> Step | None:
-        return Schedule(self.table, self._settings, outlook, run).verdict(self._may_start())
+        return schedule.verdict(Standing(self.table, self._settings, outlook, run), self._may_start())
 
     def _may_start(self) -> bool:
         history = self._history
