@@ -30,9 +30,10 @@ class Stop(BaseException):
 
 def nearest(word: object, known: Iterable[str]) -> str:
     """A sentence that offers the likeliest of `known`, or else all of them."""
-    known = list(known)
-    close = difflib.get_close_matches(str(word).lower(), known, n=1)
-    return f"Did you mean {close[0]}?" if close else f"Choose from: {', '.join(known) or '(nothing)'}."
+    spellings = {option.lower(): option for option in known}
+    if close := difflib.get_close_matches(str(word).lower(), spellings, n=1):
+        return f"Did you mean {spellings[close[0]]}?"
+    return f"Choose from: {', '.join(spellings.values()) or '(nothing)'}."
 
 
 def one_of(name: str, value: object, known: Iterable[str]) -> str:

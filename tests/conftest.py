@@ -7,10 +7,14 @@ import time
 
 import psutil
 import pytest
+import torch
 from hypothesis import settings
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
+
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"  # read when Triton is imported
 
 
 def heed_ctrl_c():

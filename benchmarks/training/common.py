@@ -112,12 +112,10 @@ def _time() -> float:
     return seconds(_epoch)
 
 
+def machine() -> dict:
+    gpu = {"gpu": torch.cuda.get_device_name()} if torch.cuda.is_available() else {}
+    return {"processor": platform.machine(), "threads": torch.get_num_threads(), "torch": torch.__version__} | gpu
+
+
 def report(results: dict) -> None:
-    machine = {
-        "processor": platform.machine(),
-        "threads": torch.get_num_threads(),
-        "torch": torch.__version__,
-    }
-    if torch.cuda.is_available():
-        machine["gpu"] = torch.cuda.get_device_name()
-    print(json.dumps({"machine": machine, **results}, indent=1))
+    print(json.dumps({"machine": machine(), **results}, indent=1))

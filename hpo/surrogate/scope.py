@@ -8,6 +8,8 @@ import scipy.optimize  # noqa: F401  (loads SciPy's BLAS before the thread pools
 import torch
 from threadpoolctl import ThreadpoolController
 
+from hpo.threads import one_thread
+
 
 @cache
 def _blas() -> ThreadpoolController:
@@ -18,9 +20,7 @@ def _blas() -> ThreadpoolController:
 def isolated() -> Iterator[None]:
     """The CPU, gradients on, no autocast, and one thread, which is the fastest for matrices this small."""
     with ExitStack() as stack:
-        if (threads := torch.get_num_threads()) > 1:
-            torch.set_num_threads(1)
-            stack.callback(torch.set_num_threads, threads)
+        stack.enter_context(one_thread())
         if torch.get_default_device().type != "cpu":  # entering a device slows every call beneath it
             stack.enter_context(torch.device("cpu"))
         if torch.is_autocast_enabled("cpu"):

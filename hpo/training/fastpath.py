@@ -7,11 +7,12 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor, nn
 
-from hpo.training.chain import Chain, as_chain, layers_of
+from hpo.training.anatomy import has_batch_norm, has_hooks, layers_of
+from hpo.training.cpu.chain import Chain, as_chain
 from hpo.training.data import Batch, Examples, pieces
 from hpo.training.devices import RandomStream, autocast
 from hpo.training.losses import LOSSES, Loss
-from hpo.training.probe import PROBED, are_close, has_batch_norm, has_hooks, probe
+from hpo.training.probe import PROBED, are_close, probe
 
 CACHE_BYTES = 4 * 2**20  # the activations that a core should work on at a time
 SMALLEST_PIECE = 16

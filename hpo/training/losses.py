@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from hpo.training.anatomy import structure
 from hpo.training.data import Examples
-from hpo.training.probe import structure
 from hpo.training.settings import require_one_of
 
 Loss = Callable[[Tensor, Tensor], Tensor]  # (outputs, targets) -> the mean over the batch

@@ -41,7 +41,7 @@ def objective(
     stop: dict[str, Any] | None = None,
     check_gradient: bool = False,
     precision: str = "float32",
-    cuda_graphs: bool = False,
+    cuda_graphs: bool | None = None,
     dataset: str = "MNIST",
     root: str | None = None,
     fraction: float = 0.5,

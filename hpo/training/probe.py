@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from hpo.training.anatomy import structure
 from hpo.training.devices import RandomStream
 
 PROBED = 8  # examples
-BOOKKEEPING = set(vars(nn.Module()))
 
 
 @dataclass(frozen=True)
@@ -52,36 +52,3 @@ def probe(model: nn.Module, x: Tensor) -> Probe:
 
 def are_close(a: Tensor, b: Tensor) -> bool:
     return torch.allclose(a, b, rtol=1e-4, atol=1e-5 * b.abs().max().item())
-
-
-def has_batch_norm(model: nn.Module) -> bool:
-    return any(isinstance(layer, nn.modules.batchnorm._BatchNorm) for layer in model.modules())
-
-
-def has_hooks(model: nn.Module) -> bool:
-    """Whether code is attached to the model's layers or weights, which a shortcut might skip or repeat."""
-    kinds = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
-    on_layers = any(getattr(module, kind) for module in model.modules() for kind in kinds)
-    return on_layers or any(p._backward_hooks or p._post_accumulate_grad_hooks for p in model.parameters())
-
-
-def structure(model: nn.Module) -> tuple:
-    """Everything about a model but the values in its state_dict. Equal structures compute alike."""
-    layers = [
-        (
-            name,
-            type(module),
-            *((key, _state(value)) for key, value in vars(module).items() if key not in BOOKKEEPING),
-        )
-        for name, module in model.named_modules()
-    ]
-    tensors = [*model.named_parameters(), *model.named_buffers()]
-    return *layers, *((name, t.shape, t.dtype, t.requires_grad) for name, t in tensors)
-
-
-def _state(value: object) -> object:
-    if isinstance(value, nn.Parameter):  # a second reference to a weight, as recurrent layers keep
-        return value.shape
-    if isinstance(value, Tensor):
-        return hash(tuple(value.flatten().tolist()))
-    return tuple(map(_state, value)) if isinstance(value, list | tuple) else repr(value)

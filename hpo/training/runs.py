@@ -40,8 +40,7 @@ class Job:
     metric: str | Loss | None = None
 
     def __post_init__(self) -> None:
-        if self.settings_for(None).cuda_graphs and self.splits.train.device.type != "cuda":
-            raise ValueError("cuda_graphs needs a CUDA device. Turn it off on the CPU.")
+        self.settings_for(None)
         if isinstance(self.loss, str):
             require_one_of("loss", self.loss, LOSSES)
         if isinstance(self.metric, str):
@@ -66,6 +65,9 @@ class Run:
             raise ValueError(f"The model factory must return an nn.Module (got {type(model).__name__}).")
         self.trainer = Trainer(model, job.splits, job.loss, settings)
         self.trainer.validates = settings.stop.needs_validation  # the score is computed apart
+        is_accuracy = job.metric == "accuracy" or (job.metric is None and classifies(self.trainer.loss))
+        self.metric = job.metric if callable(job.metric) else accuracy if is_accuracy else self.trainer.loss
+        self.is_mean = not callable(job.metric)  # a metric of the user's may need all the outputs at once
 
     @property
     def done(self) -> bool:
@@ -77,14 +79,10 @@ class Run:
 
     def score(self, examples: Examples | None = None) -> float:
         """The metric on `examples`, by default the validation split. NaN once the run has diverged."""
-        trainer, metric = self.trainer, self.job.metric
-        examples = examples or trainer.splits.validation or trainer.train
         if self.diverged:
             return math.nan
-        if callable(metric):
-            return trainer.evaluate(examples, metric, whole=True)
-        is_accuracy = metric == "accuracy" or (metric is None and classifies(trainer.loss))
-        return trainer.evaluate(examples, accuracy if is_accuracy else trainer.loss)
+        examples = examples or self.trainer.splits.validation or self.trainer.train
+        return self.trainer.evaluate(examples, self.metric, whole=not self.is_mean)
 
     def save(self) -> None:
         if self.trial is not None and not self.diverged:

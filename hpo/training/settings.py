@@ -3,10 +3,10 @@
 import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, fields
-from difflib import get_close_matches
 from numbers import Integral, Real
 from typing import Any
 
+from hpo.errors import nearest
 from hpo.training.stopping import Stop
 
 Schedule = Callable[[float], float]  # the fraction of the run that is done -> a factor on the rate
@@ -37,7 +37,7 @@ class Settings:
     check_gradient: bool = False
     distributed: bool = False
     precision: str = "float32"
-    cuda_graphs: bool = False
+    cuda_graphs: bool | None = None  # by default, where they are certain to be exact
 
     @classmethod
     def of(cls, stop: Stop | Mapping[str, Any] | None = None, **values: Any) -> "Settings":
@@ -72,12 +72,12 @@ class Settings:
         return self.momentum
 
 
+# A UsageError would end the search. These may be the fault of one trial's values, so they fail only that trial.
+
+
 def require_one_of(name: str, value: object, known: Collection[str]) -> None:
     if not isinstance(value, str) or value not in known:
-        spellings = {option.lower(): option for option in known}
-        nearest = get_close_matches(str(value).lower(), spellings, n=1)
-        hint = f" Did you mean {spellings[nearest[0]]!r}?" if nearest else ""
-        raise ValueError(f"{name} must be one of {', '.join(known)} (got {value!r}).{hint}")
+        raise ValueError(f"{name} can't be {value!r}. {nearest(value, known)}")
 
 
 def require_number(name: str, value: object, below: float = math.inf) -> None:

@@ -13,18 +13,19 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from hpo.threads import one_thread
 from hpo.training import distributed
-from hpo.training.chain import Chain
+from hpo.training.anatomy import has_batch_norm
+from hpo.training.cpu.chain import Chain
+from hpo.training.cpu.pacing import Pacer, is_tiny
 from hpo.training.data import Batch, Examples, Splits, Standardize
 from hpo.training.devices import RandomStream, cuda_flags
 from hpo.training.fastpath import fastest
 from hpo.training.gradcheck import GradientCheck, check_backward
 from hpo.training.loop import Loop
 from hpo.training.losses import Loss, check_targets, find_loss
-from hpo.training.probe import has_batch_norm
 from hpo.training.settings import Settings
 from hpo.training.stopping import MESSAGES
-from hpo.training.threads import Pacer, is_tiny, one_thread
 
 LATER_CHECKS = 3  # gradient checks at random steps after the first
 
@@ -43,6 +44,9 @@ class Trainer:
         self.train = self.splits.train
         self.loss = find_loss(loss, self.train)
         self.batch_size = int(min(settings.batch_size or math.inf, len(self.train)))
+        # A GPU gains from larger batches, which fit where no gradients are kept. A CPU's must stay in cache.
+        roomy = 4 * self.batch_size if self.device.type == "cuda" else min(self.batch_size, 1024)
+        self.evaluation_size = max(roomy, 256)
         self.steps_per_epoch = math.ceil(len(self.train) / self.batch_size)
         self.random = RandomStream(settings.seed + (distributed.rank() if settings.distributed else 0), self.device)
         self._check_shapes()
@@ -92,7 +96,7 @@ class Trainer:
     @torch.no_grad()
     def evaluate(self, examples: Examples, metric: Loss, whole: bool = False) -> float:
         """The mean of `metric` over the batches, or with `whole` its value on all the outputs at once."""
-        batches = examples.batches(min(max(self.batch_size, 256), 1024))
+        batches = examples.batches(self.evaluation_size)
         with self._running(training=False), self._threads_for(batches) as paced:
             predictions = ((self.engine.forward(x), y) for x, y in paced)
             if whole:

@@ -78,9 +78,9 @@ def test_the_first_rule_to_hold_stops_the_run(stop, reason, updates):
         ({"loss": lambda t: (t - 2).log().sum()}, "at the starting point"),
         ({"gradient": lambda t: t[:1]}, "theta's shape"),
         ({"stop": {"patience": 2}}, "need validation data"),
-        ({"stop": {"patiense": 2}}, "Did you mean 'patience'"),
+        ({"stop": {"patiense": 2}}, "Did you mean patience"),
         ({"stop": {"updates": 2.5}}, "stop.updates must be a whole number"),
-        ({"momentun": 0.5}, "Did you mean 'momentum'"),
+        ({"momentun": 0.5}, "Did you mean momentum"),
     ],
 )
 def test_bad_input_names_its_cause(arguments, message):

@@ -5,7 +5,8 @@ import pytest
 import torch
 from torch import nn
 
-from hpo.training import chain, fastpath, idx, layers, losses, mnist, threads
+from hpo.training import fastpath, idx, losses, mnist
+from hpo.training.cpu import chain, layers, pacing
 from hpo.training.data import Examples
 
 
@@ -134,9 +135,9 @@ def test_held_up_threads_are_rested_and_tried_again_with_no_effect_on_the_run(mo
         return run.trainer.model.state_dict()
 
     monkeypatch.setattr(chain.Chain, "backward", timed)
-    monkeypatch.setattr(threads, "time", SimpleNamespace(perf_counter=lambda: clock.now))
-    monkeypatch.setattr(threads.Pacer, "rest_until", 0)
-    monkeypatch.setattr(threads.Pacer, "strikes", 0)
+    monkeypatch.setattr(pacing, "time", SimpleNamespace(perf_counter=lambda: clock.now))
+    monkeypatch.setattr(pacing.Pacer, "rest_until", 0)
+    monkeypatch.setattr(pacing.Pacer, "strikes", 0)
     torch.set_num_threads(2)
     free, clock.crowded = weights(), True
     torch.testing.assert_close(weights(), free, rtol=0, atol=0)

@@ -143,7 +143,7 @@ def test_a_stack_that_runs_out_of_memory_costs_no_trial(make_trial, monkeypatch,
 )
 def test_the_width_grows_while_it_pays_and_fits(seconds, memory, width, monkeypatch):
     monkeypatch.setattr(fusion, "_seconds", lambda work: 1)
-    monkeypatch.setattr(fusion, "_stacked_seconds", lambda trainer, k, steps: seconds(k))
+    monkeypatch.setattr(fusion, "_stacked_seconds", lambda stack, steps: seconds(stack.width))
     monkeypatch.setattr(fusion, "free_memory", lambda device: memory)
     assert make_objective(mlp, (X, Y)).fusion.width(lr=0.01) == width
 
@@ -155,7 +155,7 @@ def test_the_width_is_measured_on_real_steps_and_is_one_where_stacking_is_inexac
 
 def test_a_stacked_step_reads_nothing_back_and_keeps_its_tensors_as_a_cuda_graph_requires():
     run = make_objective(normalised_cnn, (X, Y), optimizer="adam", device="cpu").fusion.start(None, lr=0.01)
-    stack = fusion.Stack(run.trainer, 2)
+    stack = fusion.Stack(run, 2)
 
     def addresses():
         return [t.data_ptr() for t in [*vars(stack).values(), *stack.others.values()] if torch.is_tensor(t)]

@@ -1,4 +1,6 @@
 import gc
+import os
+import random
 import warnings
 
 import pytest
@@ -33,7 +35,7 @@ def test_fused_members_match_single_runs_beside_one_that_diverges(optimizer, gra
         curves = list(zip(*(objective.fusion.epoch(runs) for _ in range(3)), strict=True))
         assert runs[1].diverged
         for i in (0, 2):
-            assert curves[i] == pytest.approx(list(objective(**members[i])), rel=1e-5)
+            assert curves[i] == pytest.approx(list(objective(**members[i], cuda_graphs=False)), rel=1e-5)
     assert not caplog.text
 
 
@@ -92,3 +94,78 @@ def test_running_out_of_memory_fails_one_trial_and_not_the_search(fuse):
     study = hpo.tune(objective, space, direction="minimize", strategy="grid", trials=4, fuse=fuse, progress=False)
     states = {trial.params["number"]: trial.state for trial in study.trials}
     assert states == {0: "finished", 1: "finished", 2: "failed", 3: "finished"}
+
+
+class Quirky(nn.Module):
+    def __init__(self, quirk):
+        super().__init__()
+        self.body, self.quirk = normalised_cnn(), quirk
+
+    def forward(self, x):
+        if self.quirk == "waits" and x.mean() > 0:
+            x = -x
+        if self.quirk == "draws in Python" and self.training:
+            x = x * random.random()
+        return self.body(x)
+
+
+def curve(objective, **arguments):
+    random.seed(0)
+    return list(objective(lr=0.01, epochs=3, **arguments))
+
+
+def test_stock_layers_are_recorded_unasked_and_dropout_draws_the_masks_that_it_does_without(monkeypatch):
+    replays, replay = [], torch.cuda.CUDAGraph.replay
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: (replays.append(graph), replay(graph)))
+    objective = make_objective(lambda: nn.Sequential(nn.Dropout(0.3), normalised_cnn()), (X, Y))
+    plain = [curve(objective, seed=seed, cuda_graphs=False) for seed in (0, 1)]
+    assert not replays
+    assert [curve(objective, seed=seed) for seed in (0, 1)] == [pytest.approx(each, rel=1e-6) for each in plain]
+    assert len(set(replays)) == 3  # a full batch, the last one and validation, for both runs
+
+
+def test_a_forward_of_the_users_own_still_runs_at_every_step():
+    objective = make_objective(Quirky, (X, Y), quirk="draws in Python")
+    assert curve(objective) == curve(objective, cuda_graphs=False)
+
+
+def test_a_model_that_cannot_be_recorded_runs_without_graphs_and_says_so(caplog):
+    objective = make_objective(Quirky, (X, Y), quirk="waits")
+    assert curve(objective, cuda_graphs=True) == curve(objective, cuda_graphs=False)
+    assert len(caplog.text.splitlines()) == 1 and "without CUDA graphs" in caplog.text
+    assert torch.rand(1, device="cuda").isfinite()
+
+
+def test_fused_mnist_members_get_the_losses_of_the_plain_network():
+    fusion = mnist.objective.fusion
+    runs = [fusion.start(None, lr=0.02, seed=seed, **SMALL) for seed in range(3)]
+    alone = [fusion.start(None, lr=0.02, seed=seed, cuda_graphs=False, **SMALL) for seed in range(3)]
+    assert fusion.epoch(runs) == pytest.approx([fusion.epoch([run])[0] for run in alone], abs=0.02)
+    for run, plain in zip(runs, alone, strict=True):  # PyTorch's own convolution rounds to TF32
+        assert run.trainer.loop.history.losses == pytest.approx(plain.trainer.loop.history.losses, rel=2e-3)
+
+
+def test_workers_share_a_gpu_and_one_that_runs_out_of_its_memory_goes_on():
+    def objective(number):
+        torch.empty(2**50 if number == 1 else 8, dtype=torch.uint8, device="cuda")
+        return {"score": number, "gpus": torch.cuda.device_count(), "pid": os.getpid()}
+
+    space, settings = {"number": hpo.Int(0, 5)}, {"strategy": "grid", "trials": 6, "progress": False}
+    study = hpo.tune(objective, space, direction={"score": "maximize"}, workers=2, devices=[0], **settings)
+    assert [trial.params["number"] for trial in study.trials if trial.state == "failed"] == [1]
+    seen = [trial.metrics for trial in study.trials if trial.state == "finished"]
+    assert {metrics["gpus"] for metrics in seen} == {1} and os.getpid() not in {metrics["pid"] for metrics in seen}
+
+
+def test_a_run_that_draws_on_the_gpu_has_one_curve_whether_paused_or_rerun():
+    def objective(x):
+        total = torch.zeros((), device="cuda")
+        for _ in range(9):
+            total += torch.rand((), device="cuda")
+            yield x + total
+
+    settings = {"direction": "maximize", "trials": 9, "epochs": 9, "strategy": "random", "seed": 0, "progress": False}
+    paused, rerun = (hpo.tune(objective, {"x": hpo.Float(0, 1)}, pause=pause, **settings) for pause in (True, False))
+    assert any(len(trial.runs) > 1 for trial in rerun.trials)
+    for one, other in zip(paused.trials, rerun.trials, strict=True):
+        assert one.curve[: len(other.curve)] == other.curve[: len(one.curve)]

@@ -106,13 +106,12 @@ def test_a_file_cut_short_is_named(tmp_path, suffix):
     ("options", "message"),
     [
         ({"device": "cuda:99"}, "this machine has cpu"),
-        ({"dataset": "fashion-mnist"}, "Did you mean 'FashionMNIST'"),
+        ({"dataset": "fashion-mnist"}, "Did you mean FashionMNIST"),
         ({"dataset": "FashionMNIST"}, "Set root to their folder"),
         ({"fraction": 0.9}, "Only MNIST, up to fraction 0.5"),
         ({"fraction": 0}, "fraction must be between"),
-        ({"batchsize": 5}, "Did you mean 'batch_size'"),
+        ({"batchsize": 5}, "Did you mean batch_size"),
         ({"dropout": 1}, "dropout must be a number"),
-        ({"cuda_graphs": True, "device": "cpu"}, "needs a CUDA device"),
     ],
 )
 def test_bad_options_fail_before_training(options, message, tmp_path, monkeypatch):

@@ -105,9 +105,9 @@ def test_the_identity_changes_with_the_problem_and_nothing_else():
     ("call", "message"),
     [
         (lambda: make_objective(mlp(), (X, LABELS)), "Each trial needs a new model"),
-        (lambda: make_objective(mlp, (X, LABELS), hiden=3), "Did you mean 'hidden'"),
+        (lambda: make_objective(mlp, (X, LABELS), hiden=3), "Did you mean hidden"),
         (lambda: make_objective(mlp, (X, LABELS), validation=None), "needs validation data"),
-        (lambda: make_objective(mlp, (X, LABELS), metric="acuracy").check(), "Did you mean 'accuracy'"),
+        (lambda: make_objective(mlp, (X, LABELS), metric="acuracy").check(), "Did you mean accuracy"),
         (lambda: make_objective(mlp, (X, LABELS)).check(device="cuda:99"), "not available"),
         (lambda: next(make_objective(lambda: None, (X, LABELS))(lr=1)), "must return an nn.Module"),
     ],

@@ -13,13 +13,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from hpo.training import layers
-from hpo.training.convpool import conv_pool
+from hpo.training.anatomy import is_stem, layers_of
+from hpo.training.cpu import layers
+from hpo.training.cpu.convpool import conv_pool
 from hpo.training.data import Batch, pieces
 from hpo.training.losses import Loss, cross_entropy
 
 CACHE_BYTES = 7 * 2**20  # the patches and convolution outputs that a core should work on at a time
-LARGEST_PATCH = 32  # numbers; with more, the table of patches costs more than the sparse gradient saves
 
 WEIGHTLESS = {nn.ReLU: layers.relu, nn.Tanh: layers.tanh, nn.Flatten: layers.flatten}
 
@@ -30,7 +30,7 @@ class Chain:
         self.parameters = [p for module in reversed(modules) for p in module.parameters()]
         self.steps = {training: list(_steps(modules, training)) for training in (False, True)}
         self.piece: int | None = None
-        # Only a CNN's step has so many parallel operations that it needs a `threads.Pacer`.
+        # Only a CNN's step has so many parallel operations that it needs a `pacing.Pacer`.
         self.is_paced = type(modules[0]) is nn.Conv2d and layers.HAS_ONEDNN and example.dtype == torch.float32
         self.dropouts: list[tuple[float, torch.Size]] = []
         for module in modules:
@@ -86,35 +86,9 @@ def as_chain(model: nn.Module, loss: Loss, x: Tensor, y: Tensor) -> Chain | None
         and not (loss is cross_entropy and y.is_floating_point())
         and list(map(id, weights)) == list(map(id, model.parameters()))  # none is shared or outside the layers
         and all(p.requires_grad and p.is_contiguous() for p in weights)
-        and _are_known(modules[3:] if x.ndim == 4 and _is_stem(*modules[:3]) else modules, x.ndim)
+        and _are_known(modules[3:] if x.ndim == 4 and is_stem(*modules[:3]) else modules, x.ndim)
     )
     return Chain(modules, loss, x[:1]) if is_plain else None
-
-
-def layers_of(model: nn.Module) -> list[nn.Module]:
-    """A Sequential's layers, with pooling before ReLU: they commute, and then ReLU has less to do."""
-    modules = _flattened(model)
-    for i in range(len(modules) - 1):
-        if type(modules[i]) is nn.ReLU and type(modules[i + 1]) is nn.MaxPool2d:
-            modules[i], modules[i + 1] = modules[i + 1], modules[i]
-    return modules
-
-
-def _flattened(model: nn.Module) -> list[nn.Module]:
-    if type(model) is nn.Sequential:
-        return [leaf for child in model for leaf in _flattened(child)]
-    return [] if type(model) is nn.Identity or (type(model) is nn.Dropout and model.p == 0) else [model]
-
-
-def _is_stem(*modules: Any) -> bool:
-    """Whether these three layers are what `conv_pool` computes."""
-    if [type(module) for module in modules] != [nn.Conv2d, nn.MaxPool2d, nn.ReLU]:
-        return False
-    conv, pool, _ = modules
-    plain_conv = (conv.stride, conv.dilation, conv.groups, conv.padding_mode) == ((1, 1), (1, 1), 1, "zeros")
-    small_square = conv.kernel_size[0] == conv.kernel_size[1] and conv.weight[0].numel() <= LARGEST_PATCH
-    plain_pool = (pool.stride, pool.padding, pool.dilation, pool.ceil_mode) == (pool.kernel_size, 0, 1, False)
-    return plain_conv and small_square and plain_pool and type(pool.kernel_size) is int
 
 
 def _are_known(modules: list[nn.Module], dims: int) -> bool:

@@ -7,52 +7,76 @@ writes only tensors that the stack owns, so a CUDA graph of it serves any member
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.func import functional_call, vmap
 
-from hpo.training.devices import autocast, cuda_flags
+from hpo.training.devices import RandomStream, autocast, cuda_flags
+from hpo.training.fusion.graphs import recorded
+from hpo.training.fusion.stem import with_fused_stem
+from hpo.training.losses import Loss
 from hpo.training.optimizer import BETA2, EPSILON
+from hpo.training.runs import Run
 from hpo.training.trainer import Trainer
 
 
 class Stack:
-    def __init__(self, like: Trainer, width: int) -> None:
-        self.model = copy.deepcopy(like.model).train()
+    """Making one tries its work, so it raises for a model that cannot be stacked or recorded."""
+
+    def __init__(self, run: Run, width: int, graphs: bool = False) -> None:
+        like, self.width = run.trainer, width
+        self.model = with_fused_stem(copy.deepcopy(like.model))
         self.train, self.loss, self.settings = like.train, like.loss, like.settings
         self.batch_size, self.device = like.batch_size, like.device
         self.shapes = {name: p.shape for name, p in self.model.named_parameters() if p.requires_grad}
         weights = torch.cat([p.detach().flatten() for p in like.loop.optimizer.parameters])
         self.theta = weights.repeat(width, 1)  # (members, weights), so an update is a few large operations
         self.velocity, self.square = torch.zeros_like(self.theta), torch.zeros_like(self.theta)
-        self.others = {name: torch.stack([t.detach()] * width) for name, t in _untrained(like).items()}
-        self.total = self.theta.new_zeros(width)
-        self.knobs = self.theta.new_ones(5, width, 1)
+        self.others = {name: torch.stack([t.detach()] * width) for name, t in _untrained(self.model).items()}
+        self.total, self.scores = self.theta.new_zeros(width), self.theta.new_zeros(width, dtype=torch.float64)
+        self.knobs = self.theta.new_zeros(5, width, 1)
+        self.knobs[3:] = 1
         self.rows = self.train.rows[: self.batch_size].repeat(width, 1).to(self.device)
-        sizes = {self.batch_size, len(self.train) % self.batch_size} - {0}
-        self.steps: dict[int, Callable[[], None]] = {size: partial(self._step, size) for size in sizes}
-        if self.settings.cuda_graphs:
-            with cuda_flags(self.settings.precision):
-                self.steps = {size: _captured(step, self.device) for size, step in self.steps.items()}
+        self.validation = like.splits.validation or like.train
+        self.validation_rows = self.validation.rows.to(self.device).split(like.evaluation_size)
+        # The stopping rules that validate may restore earlier weights, and then the member scores itself.
+        self.metric = run.metric if run.is_mean and not self.settings.stop.needs_validation else None
 
-    def sweep(self, members: Sequence[Trainer], steps: int | None = None) -> list[float]:
-        """Train the stack from the members' state for an epoch, and return their mean losses."""
+        sizes = {self.batch_size, len(self.train) % self.batch_size} - {0}
+        work: list[Callable[[], None]] = [self._validate, *(partial(self._step, size) for size in sizes)]
+        with RandomStream(0, self.device).active(), self._settled():
+            self.validate, *steps = recorded(work, self.device) if graphs else work
+            if not graphs:
+                steps[0]()
+                self._validate(batches=1)
+        self.steps = dict(zip(sizes, steps, strict=True))
+
+    def sweep(self, members: Sequence[Trainer]) -> tuple[list[float], list[float]]:
+        """Train the stack from the members' state for an epoch. Returns their mean losses, and their scores.
+
+        Places beyond the members' go on from wherever they are, at a rate of 0, and nothing reads them.
+        """
+        count = len(members)
         with torch.no_grad():
-            for k, member in enumerate(members):
-                stacked, own = zip(*self._pairs(k, member), strict=True)
-                torch._foreach_copy_(stacked, own)
+            stacked, own = zip(*(pair for k, m in enumerate(members) for pair in self._pairs(k, m)), strict=True)
+            torch._foreach_copy_(stacked, own)
         # Everything that the epoch needs goes to the device now, so no step waits for the host.
         batches = torch.stack([member.order() for member in members]).to(self.device).split(self.batch_size, 1)
         knobs = torch.stack([_knobs(member) for member in members], dim=2).to(self.theta)[..., None]
         self.total.zero_()
-        with cuda_flags(self.settings.precision):
-            for rows, values in zip(batches[:steps], knobs, strict=False):
-                self.rows[:, : rows.shape[1]] = rows
-                self.knobs.copy_(values)
+        self.knobs[0] = 0
+        own_rows, own_knobs = self.rows[:count], self.knobs[:, :count]
+        # Only a stack of one may draw random numbers, and it draws its member's.
+        with members[0].random.active(), self._settled():
+            for rows, values in zip(batches, knobs, strict=True):
+                own_rows[:, : rows.shape[1]] = rows
+                own_knobs.copy_(values)
                 self.steps[rows.shape[1]]()
-        return (self.total / len(self.train)).tolist()
+            self.validate()
+        return (self.total[:count] / len(self.train)).tolist(), (self.scores[:count] / len(self.validation)).tolist()
 
     @torch.no_grad()
     def store(self, k: int, member: Trainer) -> None:
@@ -69,22 +93,46 @@ class Stack:
         states = [optimizer.parameters, optimizer.velocities, optimizer.squares]
         for flat, own in zip([self.theta, self.velocity, self.square], states, strict=True):
             yield from zip(self._named(flat[k]).values(), own, strict=False)  # SGD has no squares
-        yield from ((self.others[name][k], tensor) for name, tensor in _untrained(member).items())
+        yield from zip((t[k] for t in self.others.values()), _untrained(member.model).values(), strict=True)
 
     def _named(self, flat: Tensor) -> dict[str, Tensor]:
         parts = flat.split([shape.numel() for shape in self.shapes.values()])
         return {name: part.view(shape) for (name, shape), part in zip(self.shapes.items(), parts, strict=True)}
 
-    def _member_loss(self, theta: Tensor, others: dict[str, Tensor], x: Tensor, y: Tensor) -> Tensor:
-        return self.loss(functional_call(self.model, (self._named(theta), others), (x,)), y)
+    @contextmanager
+    def _settled(self) -> Iterator[None]:
+        with torch.autocast(self.device.type, enabled=False), cuda_flags(self.settings.precision):
+            yield
+
+    def _measure(self, metric: Loss, theta: Tensor, x: Tensor, y: Tensor, shared: bool = False) -> Tensor:
+        """Each member's `metric` on its own batch, or on one that is `shared`."""
+
+        def of_member(theta: Tensor, others: dict[str, Tensor], x: Tensor, y: Tensor) -> Tensor:
+            with autocast(self.device, self.settings.precision):
+                outputs = functional_call(self.model, (self._named(theta), others), (x,))
+            return metric(outputs.float() if outputs.dtype == torch.bfloat16 else outputs, y)
+
+        if self.width > 1:
+            return vmap(of_member, (0, 0, None, None) if shared else 0)(theta, self.others, x, y).flatten()
+        others = {name: tensor[0] for name, tensor in self.others.items()}
+        return of_member(theta.squeeze(0), others, *((x, y) if shared else (x[0], y[0]))).flatten()
+
+    @torch.no_grad()
+    def _validate(self, batches: int | None = None) -> None:
+        if self.metric:
+            self.model.eval()
+            self.scores.zero_()
+            for rows in self.validation_rows[:batches]:
+                scores = self._measure(self.metric, self.theta, *self.validation.fetch(rows), shared=True)
+                self.scores.add_(scores, alpha=len(rows))
 
     def _step(self, size: int) -> None:
+        self.model.train()
         rows = self.rows[:, :size]
         x, y = (tensor.unflatten(0, rows.shape) for tensor in self.train.fetch(rows.flatten()))
         theta = self.theta.detach().requires_grad_()
         with torch.enable_grad():
-            with autocast(self.device, self.settings.precision):
-                losses = vmap(self._member_loss)(theta, self.others, x, y).flatten()
+            losses = self._measure(self.loss, theta, x, y)
             (gradient,) = torch.autograd.grad(losses.sum(), theta)
         self.total.add_(losses.detach(), alpha=size)
         self._update(gradient)
@@ -106,9 +154,9 @@ class Stack:
             self.theta.addcdiv_(self.velocity * (lr / correction1), scale, value=-1)
 
 
-def _untrained(trainer: Trainer) -> dict[str, Tensor]:
-    frozen = {name: p for name, p in trainer.model.named_parameters() if not p.requires_grad}
-    return {**frozen, **dict(trainer.model.named_buffers())}
+def _untrained(model: nn.Module) -> dict[str, Tensor]:
+    frozen = {name: p for name, p in model.named_parameters() if not p.requires_grad}
+    return {**frozen, **dict(model.named_buffers())}
 
 
 def _knobs(trainer: Trainer) -> Tensor:
@@ -117,17 +165,3 @@ def _knobs(trainer: Trainer) -> Tensor:
     steps = range(optimizer.steps, optimizer.steps + trainer.steps_per_epoch)
     rows = [[optimizer.rate(t), beta, decay, 1 - beta ** (t + 1), 1 - BETA2 ** (t + 1)] for t in steps]
     return torch.tensor(rows, dtype=torch.float64, device="cpu")
-
-
-def _captured(step: Callable[[], None], device: torch.device) -> Callable[[], None]:
-    """Record a step as a CUDA graph, which then replays all its kernels with one launch."""
-    graph, side = torch.cuda.CUDAGraph(), torch.cuda.Stream(device)
-    side.wait_stream(torch.cuda.current_stream(device))
-    with torch.cuda.device(device):
-        with torch.cuda.stream(side):
-            for _ in range(3):  # libraries choose algorithms and allocate workspaces on their first calls
-                step()
-        torch.cuda.current_stream().wait_stream(side)
-        with torch.cuda.graph(graph, stream=side):
-            step()
-    return graph.replay

@@ -11,6 +11,7 @@ from contextlib import ExitStack, contextmanager
 import torch
 from torch import nn
 
+from hpo.threads import one_thread
 from hpo.training.data import Batch
 
 SLOW = 2  # a step on all the threads is held up if it takes this many times as long as on one
@@ -20,19 +21,6 @@ LONGEST_REST = 20  # in held-up steps, so that finding out whether the cores are
 def is_tiny(model: nn.Module, inputs: int) -> bool:
     """Whether a step is too small to share out, even if each of its `inputs` numbers met every weight."""
     return inputs * sum(p.numel() for p in model.parameters()) < 2**24
-
-
-@contextmanager
-def one_thread() -> Iterator[None]:
-    threads = torch.get_num_threads()
-    if threads == 1:
-        yield
-        return
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)
 
 
 class Pacer:

@@ -1,0 +1,75 @@
+"""What a model is made of, read without running it."""
+
+from typing import Any
+
+from torch import Tensor, nn
+
+BOOKKEEPING = set(vars(nn.Module()))
+LARGEST_PATCH = 32  # numbers; with more, a general convolution is as fast as ours
+
+
+def layers_of(model: nn.Module) -> list[nn.Module]:
+    """A Sequential's layers, with pooling before ReLU: they commute, and then ReLU has less to do."""
+    modules = _flattened(model)
+    for i in range(len(modules) - 1):
+        if type(modules[i]) is nn.ReLU and type(modules[i + 1]) is nn.MaxPool2d:
+            modules[i], modules[i + 1] = modules[i + 1], modules[i]
+    return modules
+
+
+def _flattened(model: nn.Module) -> list[nn.Module]:
+    if type(model) is nn.Sequential:
+        return [leaf for child in model for leaf in _flattened(child)]
+    return [] if type(model) is nn.Identity or (type(model) is nn.Dropout and model.p == 0) else [model]
+
+
+def is_stem(*modules: Any) -> bool:
+    """Whether these three layers are a small convolution, pooling and ReLU, which can be done as one."""
+    if [type(module) for module in modules] != [nn.Conv2d, nn.MaxPool2d, nn.ReLU]:
+        return False
+    conv, pool, _ = modules
+    plain_conv = (conv.stride, conv.dilation, conv.groups, conv.padding_mode) == ((1, 1), (1, 1), 1, "zeros")
+    small_square = conv.kernel_size[0] == conv.kernel_size[1] and conv.weight[0].numel() <= LARGEST_PATCH
+    plain_pool = (pool.stride, pool.padding, pool.dilation, pool.ceil_mode) == (pool.kernel_size, 0, 1, False)
+    return plain_conv and small_square and plain_pool and type(pool.kernel_size) is int
+
+
+def is_stock(model: object) -> bool:
+    """Whether PyTorch wrote every layer, so that the forward pass runs no code of the user's."""
+    return isinstance(model, nn.Module) and all(
+        type(module).__module__.startswith("torch.nn.modules.") and "forward" not in vars(module)
+        for module in model.modules()
+    )
+
+
+def has_batch_norm(model: nn.Module) -> bool:
+    return any(isinstance(layer, nn.modules.batchnorm._BatchNorm) for layer in model.modules())
+
+
+def has_hooks(model: nn.Module) -> bool:
+    """Whether code is attached to the model's layers or weights, which a shortcut might skip or repeat."""
+    kinds = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+    on_layers = any(getattr(module, kind) for module in model.modules() for kind in kinds)
+    return on_layers or any(p._backward_hooks or p._post_accumulate_grad_hooks for p in model.parameters())
+
+
+def structure(model: nn.Module) -> tuple:
+    """Everything about a model but the values in its state_dict. Equal structures compute alike."""
+    layers = [
+        (
+            name,
+            type(module),
+            *((key, _state(value)) for key, value in vars(module).items() if key not in BOOKKEEPING),
+        )
+        for name, module in model.named_modules()
+    ]
+    tensors = [*model.named_parameters(), *model.named_buffers()]
+    return *layers, *((name, t.shape, t.dtype, t.requires_grad) for name, t in tensors)
+
+
+def _state(value: object) -> object:
+    if isinstance(value, nn.Parameter):  # a second reference to a weight, as recurrent layers keep
+        return value.shape
+    if isinstance(value, Tensor):
+        return hash(tuple(value.flatten().tolist()))
+    return tuple(map(_state, value)) if isinstance(value, list | tuple) else repr(value)

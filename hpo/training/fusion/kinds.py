@@ -1,0 +1,74 @@
+"""Which runs can share a stack, and whether a stack gives a run the result that it gets alone."""
+
+from collections.abc import Hashable
+
+from hpo.training.anatomy import has_hooks, is_stock, structure
+from hpo.training.devices import free_memory
+from hpo.training.losses import LOSSES
+from hpo.training.probe import PROBED, Probe, probe
+from hpo.training.runs import Run
+from hpo.training.trainer import Trainer
+
+SMALL = 1 / 64  # of the free memory; a larger run keeps the GPU busy anyway, and has no room for copies
+
+
+def kind_of(run: Run) -> Hashable:
+    """Runs of one kind differ only in values that a stack holds per member."""
+    trainer = run.trainer
+    settings, train = trainer.settings, trainer.train
+    data = id(train.rows), id(train.standardize)  # a kind holds on to both, so the ids stay theirs
+    steps = trainer.batch_size, settings.optimizer, settings.precision, settings.cuda_graphs
+    rules = _acts_on_steps(trainer), settings.stop.needs_validation
+    return structure(trainer.model), has_hooks(trainer.model), data, trainer.loss, run.metric, steps, rules
+
+
+class Kind:
+    """What is known of one kind. `failures` has why a stack of one (False) or more (True) could not be made."""
+
+    def __init__(self, run: Run) -> None:
+        self.train = run.trainer.train
+        self.failures: dict[bool, str] = {}
+        self._facts: Probe | None = None
+        self._graphs: bool | None = None
+
+    def facts(self, trainer: Trainer) -> Probe:
+        if self._facts is None:
+            self._facts = probe(trainer.model, trainer.train.fetch(trainer.train.rows[:PROBED])[0])
+        return self._facts
+
+    def obstacle(self, trainer: Trainer, together: bool) -> str | None:
+        """Why a stack would not give this run the result that it gets alone, if it would not."""
+        if _acts_on_steps(trainer):
+            return "a gradient check, a stopping rule or distributed training acts on every step"
+        if not all(part.on_device for part in (trainer.train, trainer.splits.validation) if part):
+            return "the data is not held in tensors on the device"
+        if has_hooks(trainer.model):
+            return "the model has hooks"
+        if failure := self.failures.get(together):
+            return failure
+        facts = self.facts(trainer)
+        if facts.is_random and together:
+            return "the model draws random numbers, as dropout does"
+        if facts.has_hidden_state:
+            return "the model changes attributes that are not in its state_dict"
+        return "some of the model's parameters get no gradient" if facts.has_unused_parameters else None
+
+    def wants_graphs(self, trainer: Trainer) -> bool:
+        """A graph replays kernels and runs no Python, so unless asked it records no code of the user's."""
+        asked = trainer.settings.cuda_graphs
+        if trainer.device.type != "cuda" or asked is not None:
+            return trainer.device.type == "cuda" and bool(asked)
+        if self._graphs is None:
+            is_known = is_stock(trainer.model) and (trainer.loss in LOSSES.values() or is_stock(trainer.loss))
+            self._graphs = is_known and self.member_bytes(trainer) < SMALL * free_memory(trainer.device)
+        return self._graphs
+
+    def member_bytes(self, trainer: Trainer) -> int:
+        """Activations and their gradients, and about ten copies of the weights, in the stack and in the run."""
+        activations = self.facts(trainer).activation_bytes
+        return 3 * activations * trainer.batch_size + 10 * sum(p.nbytes for p in trainer.model.parameters())
+
+
+def _acts_on_steps(trainer: Trainer) -> bool:
+    settings, stop = trainer.settings, trainer.settings.stop
+    return bool(settings.check_gradient or settings.distributed or stop.updates or stop.needs_gradients)
