@@ -15,13 +15,14 @@ CGROUP_LIMITS = {"": "memory.max", "memory": "memory.limit_in_bytes"}  # by cont
 class Headroom:
     def __init__(self) -> None:
         self._at_start = _free_bytes()
-        self._held = _held_bytes()
+        self._process = psutil.Process()  # making one costs more than asking it
+        self._held = _held_bytes(self._process)
 
     def reclaim(self) -> None:
         """A model in a reference cycle outlives its run. A full collection is slow, so look first."""
-        if _held_bytes() > self._held + 50e6:
+        if _held_bytes(self._process) > self._held + 50e6:
             gc.collect()
-            self._held = _held_bytes()
+            self._held = _held_bytes(self._process)
 
     def enough(self) -> bool:
         return _free_bytes() >= (1 - SHARE) * self._at_start and _gpu_share() <= SHARE
@@ -37,8 +38,8 @@ def _free_bytes() -> float:
     return min(psutil.virtual_memory().available, _job_limit() - psutil.Process().memory_info().rss)
 
 
-def _held_bytes() -> float:
-    return psutil.Process().memory_info().rss + (cuda.memory_allocated() if (cuda := _cuda()) else 0)
+def _held_bytes(process: psutil.Process) -> float:
+    return process.memory_info().rss + (cuda.memory_allocated() if (cuda := _cuda()) else 0)
 
 
 def _cuda() -> Any:
