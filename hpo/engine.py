@@ -53,6 +53,8 @@ class Engine:
         with self.store.transaction():
             self.sync()
             yield events
+            if not events:
+                return
             self.store.append([event | {"time": time.time()} for event in events])
         self.sync()
 

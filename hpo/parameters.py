@@ -96,17 +96,16 @@ class Float:
 
     def encode(self, value: Any) -> float | None:
         """Beyond [0, 1] for a value outside the bounds. None for one that has no place on this scale."""
-        if not isinstance(value, numbers.Real) or not math.isfinite(value) or (self.log and float(value) <= 0):
+        if not _real(value) or not math.isfinite(value) or (self.log and float(value) <= 0):
             return None
         if self.size == 1:
             return 0.5 if value == self.low else None
         return float(self._units(float(value)))
 
     def contains(self, value: Any) -> bool:
-        u = self.encode(value)
-        if u is None or not self.low <= value <= self.high:
+        if not _real(value) or not self.low <= value <= self.high:
             return False
-        return not self._step or abs(self.decode(u) - value) <= 1e-6 * self._step
+        return not self._step or abs(self.decode(self.encode(value) or 0) - value) <= 1e-6 * self._step
 
     def level(self, index: int) -> Any:
         """Of a range with steps."""
@@ -197,8 +196,12 @@ class Choice:
 Parameter = Float | Choice
 
 
+def _real(value: Any) -> bool:
+    return isinstance(value, (float, int, numbers.Real))  # the abstract class alone is ten times slower
+
+
 def _numeric(values: Sequence[Any]) -> bool:
-    return all(isinstance(value, numbers.Real) and not isinstance(value, bool) for value in values)
+    return all(_real(value) and not isinstance(value, bool) for value in values)
 
 
 def to_json(value: Any) -> Any:
@@ -221,7 +224,8 @@ def from_json(value: Any) -> Any:
 
 def identity(value: Any) -> str:
     """Equal for the same value, stored or not: 1 is 1.0, but not True."""
-    value = to_json(value)
+    if type(value := to_json(value)) is str:
+        return f'"{value}'  # nothing else begins with a quote
     return json.dumps(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 

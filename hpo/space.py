@@ -6,7 +6,7 @@ A point has one coordinate for each parameter that can vary. It is NaN where tha
 import copy
 import graphlib
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import ItemsView, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -48,6 +48,13 @@ class Space(Mapping[str, Parameter]):
     def __len__(self) -> int:
         return len(self._parameters)
 
+    def __contains__(self, name: object) -> bool:
+        return name in self._parameters
+
+    def items(self) -> ItemsView[str, Parameter]:
+        """Each trial passes through this several times, and `Mapping`'s own is slow."""
+        return self._parameters.items()
+
     def _condition(self, name: str) -> dict[str, list[Any]]:
         when, key = self[name].when or {}, ("space", name, "when")
         if not isinstance(when, Mapping):
@@ -67,7 +74,7 @@ class Space(Mapping[str, Parameter]):
         return condition
 
     def _applies(self, name: str, params: Params) -> bool:
-        return all(
+        return not self._conditions[name] or all(
             other in params and identity(params[other]) in map(identity, wanted)
             for other, wanted in self._conditions[name].items()
         )
@@ -86,7 +93,8 @@ class Space(Mapping[str, Parameter]):
         return points
 
     def decode(self, point: np.ndarray) -> Params:
-        units, params = dict(zip(self.axes, np.nan_to_num(point, nan=0.5).tolist(), strict=True)), {}  # type: ignore[var-annotated]
+        units = {name: u for name, u in zip(self.axes, point.tolist(), strict=True) if not math.isnan(u)}
+        params: Params = {}
         for name in self._order:
             if self._applies(name, params):
                 params[name] = self[name].decode(units.get(name, 0.5))
@@ -151,8 +159,7 @@ class Space(Mapping[str, Parameter]):
         """Stored parameters as the objective takes them: a choice that was kept by name is its object again."""
         params = {name: from_json(value) for name, value in stored.items()}
         for name, value in params.items():
-            p = self._parameters.get(name)
-            if isinstance(value, str) and isinstance(p, Choice) and (u := p.encode(value)) is not None:
+            if isinstance(value, str) and isinstance(p := self.get(name), Choice) and (u := p.encode(value)):
                 params[name] = p.decode(u)
         return params
 
