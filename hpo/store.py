@@ -28,7 +28,8 @@ NO_LOCKS = "Its file system may lack locks. Mount it with them (on Lustre, -o fl
 ADVICE = {
     "SQLITE_NOTADB": DAMAGED,
     "SQLITE_CORRUPT": DAMAGED,
-    "SQLITE_BUSY": "Another process is holding it. If that one is suspended, resume or end it.",
+    "SQLITE_BUSY": "Another process is holding it: if that one is suspended, resume or end it. On NFS, a lock "
+    "service that is down looks the same.",
     "SQLITE_IOERR_LOCK": NO_LOCKS,
     "SQLITE_IOERR_RDLOCK": NO_LOCKS,
     "SQLITE_READONLY_DBMOVED": "It was moved or deleted while in use. To go on with it, give its new path.",
