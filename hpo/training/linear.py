@@ -6,7 +6,6 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -14,6 +13,7 @@ from hpo.training.data import Examples, Splits, as_floats
 from hpo.training.losses import half_mse
 from hpo.training.objectives import trains
 from hpo.training.runs import Job
+from hpo.training.table import read_table
 from hpo.training.trainer import Fit, fit
 
 Features = Callable[[Tensor], Any]
@@ -70,7 +70,8 @@ def objective(
 
     `data` is `diabetes` or a CSV file: a header, then rows of numbers with the target last.
     """
-    splits = _table(data)
+    file = Path(data).expanduser()
+    splits = _table(data, file.stat().st_mtime if file.is_file() else 0)
     columns = splits.train.fetch(splits.train.rows[:1])[0].shape[1]
     settings = {
         "lr": lr,
@@ -111,7 +112,8 @@ def _regression(data: Any, features: Features | None, name: str = "data") -> tup
 
 
 @lru_cache(maxsize=1)
-def _table(name: str) -> Splits:
+def _table(name: str, modified: float) -> Splits:
+    """`modified` keeps a notebook from training on the file as it was before an edit."""
     if name == "diabetes":
         try:
             from sklearn.datasets import load_diabetes
@@ -119,9 +121,6 @@ def _table(name: str) -> Splits:
             raise ValueError("The diabetes data comes with scikit-learn: pip install scikit-learn") from error
         data = load_diabetes(return_X_y=True, scaled=False)
     else:
-        try:
-            table = np.loadtxt(Path(name).expanduser(), delimiter=",", skiprows=1, ndmin=2)
-        except (OSError, ValueError) as error:
-            raise ValueError(f"data must be 'diabetes' or a CSV file of numbers with a header: {error}") from error
+        table = read_table(Path(name))
         data = table[:, :-1], table[:, -1]
     return Splits.of(data, 0.2, device="cpu").normalized()
