@@ -61,9 +61,9 @@ def line_of(source: bytes, key: Sequence[str]) -> int | None:
 
 
 class _Fault(Exception):
-    def __init__(self, message: str, mark: Any) -> None:
+    def __init__(self, message: str, line: int) -> None:
         super().__init__(message)
-        self.line = mark.line + 1
+        self.line = line + 1  # the parser counts from 0
 
 
 def _yaml() -> YAML:
@@ -91,10 +91,10 @@ def _check_size(source: bytes) -> None:
             more = sizes.get(event.anchor, more)
         values, characters = values + more[0], characters + more[1]
         if len(unclosed) > MAX_DEPTH:
-            raise _Fault(f"a config may nest {MAX_DEPTH} deep. Look for unclosed brackets.", event.start_mark)
+            raise _Fault(f"a config may nest {MAX_DEPTH} deep. Look for unclosed brackets.", event.start_mark.line)
         if values > MAX_VALUES or characters > MAX_BYTES:
             limits = f"{MAX_VALUES:,} values and {MAX_BYTES // 1000} kB, with aliases expanded"
-            raise _Fault(f"a config may hold {limits}. Move large data into the objective.", event.start_mark)
+            raise _Fault(f"a config may hold {limits}. Move large data into the objective.", event.start_mark.line)
 
 
 def _meant(node: Node, as_typed: bool, top: bool = False) -> Node:
@@ -123,7 +123,7 @@ def _unquoted(node: Node) -> str:
 def _refuse(node: Node, faults: dict[str, str]) -> None:
     for pattern, message in faults.items():
         if re.search(pattern, _unquoted(node)):
-            raise _Fault(message.format(node.value), node.start_mark)
+            raise _Fault(message.format(node.value), node.start_mark.line)
 
 
 def _refuse_decimal_commas(items: list[Node]) -> None:
@@ -133,21 +133,22 @@ def _refuse_decimal_commas(items: list[Node]) -> None:
     for a, b in glued:
         text = f"{_unquoted(a)},{_unquoted(b)}"
         if re.fullmatch(r"-?\d+,0\d+", text) or (re.fullmatch(r"-?0,\d+", text) and len(glued) < len(pairs)):
-            raise _Fault(f"is {text} one number? Write 0.5 or 1000, and a space after each comma.", a.start_mark)
+            raise _Fault(f"is {text} one number? Write 0.5 or 1000, and a space after each comma.", a.start_mark.line)
 
 
 def _explained(error: MarkedYAMLError, source: bytes) -> _Fault:
     if isinstance(error, DuplicateKeyError):
         key = re.search(r'key "(.*?)"', str(error.problem))
-        return _Fault(f"{key[1] if key else 'a key'} is given twice. Remove one.", error.problem_mark)
+        return _Fault(f"{key[1] if key else 'a key'} is given twice. Remove one.", error.problem_mark.line)
     # A key without its colon, or a quote without its end, is noticed only further on.
     mark = ("scanning" in str(error.context) and error.context_mark) or error.problem_mark
-    if re.search(_INVISIBLE, b"".join(source.splitlines()[mark.line : mark.line + 1]).decode(errors="replace")):
-        return _Fault(_NO_BREAK, mark)
+    for number, line in enumerate(source.splitlines()[: mark.line + 1]):
+        if re.match(f"[^#]*{_INVISIBLE}", line.decode(errors="replace")):
+            return _Fault(_NO_BREAK, number)
     if "another document" in str(error.problem):
-        return _Fault("a config is one YAML document. Remove this ---.", mark)
+        return _Fault("a config is one YAML document. Remove this ---.", mark.line)
     return _Fault(
         f"this is not valid YAML ({error.problem}). Indent with spaces, put a space after each colon, close every "
         "bracket, and put odd text in 'single quotes'.",
-        mark,
+        mark.line,
     )
