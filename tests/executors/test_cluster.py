@@ -10,31 +10,31 @@ import hpo
 
 # Ray reads these as it is imported. Without the first, it trades 127.0.0.1 for the machine's own address.
 os.environ |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
+NODE = {"num_cpus": 1, "num_gpus": 1, "node_ip_address": "127.0.0.1", "object_store_memory": 10**8}
 
 
 @pytest.fixture
 def cluster():
-    """Two real nodes on loopback."""
+    """A real head node on loopback."""
     import ray
     from ray.cluster_utils import Cluster
 
     assert ray.util.get_node_ip_address() == "127.0.0.1"
-    node = {"num_cpus": 1, "num_gpus": 1, "node_ip_address": "127.0.0.1", "object_store_memory": 10**8}
     quick = {"health_check_period_ms": 500, "health_check_initial_delay_ms": 0}
-    cluster = Cluster(initialize_head=True, head_node_args=node | {"include_dashboard": False, "_system_config": quick})
-    try:
-        second = cluster.add_node(**node)
-        cluster.wait_for_nodes()
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)  # a node sets its own, and a real search runs apart from it
-        yield cluster, second
-    finally:
-        cluster.shutdown()
+    cluster = Cluster(initialize_head=True, head_node_args=NODE | {"include_dashboard": False, "_system_config": quick})
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # a node sets its own, and a real search runs apart from it
+    yield cluster
+    ray.shutdown()
+    cluster.shutdown()
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 def test_a_search_uses_both_nodes_and_survives_the_loss_of_one(
     cluster, tmp_path, monkeypatch, processes_here, eventually
 ):
-    cluster, second = cluster
+    cluster.connect()  # now, or Ray may attach this process to the node that is to be lost
+    second = cluster.add_node(**NODE)
+    cluster.wait_for_nodes()
     doomed = second.all_processes["raylet"][0].process.pid
 
     def objective(n):
@@ -73,7 +73,7 @@ def test_a_worker_takes_the_users_classes_and_no_unreserved_gpu_and_sigterm_is_o
     settings = {"direction": "minimize", "trials": 1, "workers": 1, "trial_timeout": 60, "path": tmp_path / "run"}
     terminate = [lambda study, trial: signal.raise_signal(signal.SIGTERM)]
     with pytest.raises(SystemExit, match="143"):
-        hpo.tune(objective, space, ray=cluster[0].address, callbacks=terminate, **settings)
+        hpo.tune(objective, space, ray=cluster.address, callbacks=terminate, **settings)
     assert hpo.load(tmp_path / "run").best.score == 1 and (tmp_path / "run" / "result.json").exists()
 
 

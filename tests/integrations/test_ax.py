@@ -67,10 +67,10 @@ def test_batches_differ_and_keep_to_an_outcome_constraint():
 
 def test_the_node_heeds_data_that_is_amended():
     client = client_for([X])
-    asked = run(client, lambda x: {"loss": x}, 8)
-    for index, params in enumerate(asked):
-        client.attach_data(index, {"loss": 1 - params["x"]})
-    assert max(params["x"] for params in run(client, lambda x: {"loss": 1 - x}, 3)) > 0.9
+    for index, params in enumerate(run(client, lambda x: {"loss": (x - 0.2) ** 2}, 10)):
+        client.attach_data(index, {"loss": (params["x"] - 0.7) ** 2})
+    (proposal,) = client.get_next_trials(1).values()
+    assert proposal["x"] == pytest.approx(0.7, abs=0.15)
 
 
 def test_the_node_keeps_to_a_ranges_digits():
