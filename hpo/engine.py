@@ -18,12 +18,12 @@ from hpo import environment, resume
 from hpo.errors import NoResult, StoreError
 from hpo.goal import Goal, Metrics
 from hpo.history import Event, History
-from hpo.parameters import to_json
 from hpo.search import Outlook, Search, Step
 from hpo.settings import Settings
 from hpo.space import Params, Space
 from hpo.store import Store
 from hpo.trial import Best, Repeat, Run, Trial
+from hpo.values import to_json
 
 
 class Engine:

@@ -10,7 +10,7 @@ from typing import Any
 from hpo.errors import UsageError
 from hpo.goal import Goal
 from hpo.history import Event
-from hpo.parameters import to_json
+from hpo.values import to_json
 
 
 def compare(stored: Event, now: Event, same_problem: bool, folder: Path | None) -> list[str]:

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from hpo.errors import UsageError, nearest
-from hpo.parameters import Choice, Parameter, from_json, identity, parameter, to_json
+from hpo.parameters import Choice, Parameter, parameter
+from hpo.values import from_json, identity, to_json
 
 Params = dict[str, Any]
 MAX_PARAMETERS = 200

@@ -5,7 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from hpo.errors import extra
-from hpo.parameters import Choice, Float, Int, Parameter, identity, to_json
+from hpo.parameters import Choice, Float, Int, Parameter
+from hpo.values import identity, to_json
 
 distributions = extra("optuna.distributions", "optuna")
 

@@ -7,8 +7,8 @@ import json
 import math
 from typing import TYPE_CHECKING, Any
 
-from hpo.parameters import to_json
 from hpo.trial import Trial
+from hpo.values import to_json
 
 if TYPE_CHECKING:
     from hpo.study import Study

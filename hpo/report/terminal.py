@@ -3,8 +3,8 @@
 from collections import Counter
 from typing import TYPE_CHECKING, Any
 
-from hpo.parameters import to_json
 from hpo.trial import Best
+from hpo.values import to_json
 
 if TYPE_CHECKING:
     from hpo.study import Study
