@@ -43,7 +43,7 @@ def _exit_statuses() -> Iterator[None]:
 def _without_garbage_collection() -> Iterator[None]:
     """For work that loads torch or matplotlib: scanning their objects, then and at exit, takes about a second.
 
-    Never for the user's code. Its objects would not be finalised at exit, so a file left open would lose its end.
+    Never for the user's code. Its cycles would not be finalised at exit, so an open file in one would lose its end.
     """
     gc.disable()
     try:

@@ -100,7 +100,9 @@ def test_output_follows_links_and_pipes_but_never_overwrites_the_study(tmp_path,
 
 
 def test_a_file_that_the_objective_leaves_open_is_flushed_at_exit(script, tmp_path):
-    (tmp_path / "untidy.py").write_text("log = open('log', 'w')\ndef f(x): return log.write('kept')")
+    (tmp_path / "untidy.py").write_text(
+        "loop = [open('log', 'w')]\nloop += [loop]\ndef f(x): return loop[0].write('kept')"
+    )
     (tmp_path / "c.yaml").write_text("{objective: 'untidy.py:f', direction: minimize, space: {x: [1]}, trials: 1}")
     assert script("import hpo.cli; hpo.cli.app()", "run", "c.yaml").wait(60) == 0
     assert (tmp_path / "log").read_text() == "kept"
