@@ -12,10 +12,11 @@ from hpo.search import baselines, pareto, schedule
 from hpo.search.bayes import bayes, initial_count
 from hpo.search.budget import Budget, Outlook
 from hpo.search.classic import classic
+from hpo.search.evidence import informative
 from hpo.search.ladder import RATIO, Ladder
 from hpo.search.risk import Risk
 from hpo.search.standing import Standing, Step
-from hpo.search.table import Table, informative
+from hpo.search.table import Table
 from hpo.settings import Settings
 from hpo.trial import Run, Trial
 

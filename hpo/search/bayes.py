@@ -5,7 +5,8 @@ import math
 import numpy as np
 
 from hpo.search.baselines import Proposal, random, sobol_point, untried
-from hpo.search.table import Table, informative
+from hpo.search.evidence import informative, saturated_rungs
+from hpo.search.table import Table
 from hpo.settings import Settings
 
 
@@ -20,6 +21,17 @@ def initial_count(table: Table, settings: Settings) -> int:
     )
 
 
+def lowest_rung(table: Table, settings: Settings) -> int:
+    """The lowest that new trials stop at, and that their model learns from.
+
+    A budget of trials says nothing of how much compute may go to each, so there they stay short.
+    """
+    highest = table.ladder.top - 2 * bool(settings.trials)
+    if highest < 1 or settings.strategy != "bayes" or len(table.signs) > 1:
+        return 0
+    return min(saturated_rungs(table.rows(), initial_count(table, settings), max(len(table.space.axes), 10)), highest)
+
+
 def bayes(table: Table, settings: Settings, rng: np.random.Generator) -> Proposal | None:
     space, rows = table.space, table.rows()
     guess = space.guess()
@@ -31,13 +43,14 @@ def bayes(table: Table, settings: Settings, rng: np.random.Generator) -> Proposa
         return Proposal(params, "initial") if untried(table, params) else random(table, settings, rng)
 
     # A random trial costs little when it can be stopped after an epoch, and a whole run when it can't.
-    epsilon = (0.2 if table.ladder.top else 0.02) if settings.epsilon is None else settings.epsilon
+    lowest = lowest_rung(table, settings)
+    epsilon = (0.2 / 2**lowest if lowest < table.ladder.top else 0.02) if settings.epsilon is None else settings.epsilon
     if rng.random() < epsilon:
         return random(table, settings, rng)
 
     from hpo.search.promise import Promise  # loads torch, so the first trials start without waiting for it
 
-    promise = Promise(table)
+    promise = Promise(table, lowest=lowest)
     ranked = (space.decode(point) for point in promise.best_points(rng))
     chosen = next((Proposal(p, "model", promise.new_fits) for p in ranked if untried(table, p)), None)
     return chosen or random(table, settings, rng)

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from hpo.search.table import Table, observations
+from hpo.search.evidence import observations
+from hpo.search.table import Table
 from hpo.surrogate.gp import GP, inputs
 from hpo.surrogate.warp import Warp
 
-REFIT = 1.1  # the hyperparameters are fitted again once the data has grown by this factor
+REFIT = 1.1  # the hyperparameters are fitted again once the data has changed by this factor
 MAX_POINTS, MAX_FIT_POINTS = 600, 300  # to condition on, and to fit to: both take cubic time
 BLUR = 0.5  # the variance that is added to the worst score
 MAX_AVERAGED = 150  # beyond this many scores, the hyperparameters are well enough known
@@ -20,13 +21,15 @@ Z90 = 1.6449
 class Posterior:
     """`gp` works on warped scores, in which higher is better. `band` and `unwarp` give the user's units."""
 
-    def __init__(self, table: Table, metric: int = 0, fit: Any = None, first: int | None = None) -> None:
-        """Starts from an earlier `fit`, if there is one. With `first`, it knows only that many trials."""
+    def __init__(
+        self, table: Table, metric: int = 0, fit: Any = None, first: int | None = None, lowest: int = 0
+    ) -> None:
+        """Starts from an earlier `fit`, if any. It knows the `first` so many trials, from the `lowest` rung up."""
         rows, self._unordered = table.rows()[:first], table.space.unordered
         self.sign, self._staged = table.signs[metric], table.ladder.top > 0
-        trials, rungs = observations(rows)
+        trials, rungs = observations(rows, lowest)
         merits = rows["merit"][trials, rungs, metric]
-        self.warp = Warp(merits, keep_top=not self._staged)
+        self.warp = Warp(merits, keep_top=not self._staged or lowest > 0)
         x = self.rows(rows["point"][trials], trials, table.ladder.times[rungs])
         y, count = self.warp.values, len(trials)
         # Poor settings fail in erratic ways. Fitting them loosely leaves the model free to fit the good ones.
@@ -36,7 +39,7 @@ class Posterior:
         earlier = fit if fit and fit["axes"] == table.space.axes else None
         z = earlier and np.array(earlier["z"])
         self.new_fit = None
-        if not earlier or count >= REFIT * earlier["points"]:
+        if not earlier or not earlier["points"] / REFIT <= count < REFIT * earlier["points"]:
             some = _subset(y, MAX_FIT_POINTS)
             z = GP(x[some], y[some], self._unordered, z, blur[some]).fit().z
             self.new_fit = {"axes": table.space.axes, "points": count, "z": z.tolist()}

@@ -24,11 +24,11 @@ CROWD, CROWD_RADIUS = 3, 0.02
 
 
 class Promise:
-    def __init__(self, table: Table, first: int | None = None) -> None:
+    def __init__(self, table: Table, first: int | None = None, lowest: int = 0) -> None:
         self._table, self._space, self._rows = table, table.space, table.rows()[:first]
         goal, rows = table.goal, self._rows
         fits = table.history.fits if first is None else {}
-        self.posteriors = [Posterior(table, i, fits.get(name), first) for i, name in enumerate(goal.needed)]
+        self.posteriors = [Posterior(table, i, fits.get(name), first, lowest) for i, name in enumerate(goal.needed)]
         self.new_fits = {n: p.new_fit for n, p in zip(goal.needed, self.posteriors, strict=True) if p.new_fit}
 
         pending = np.flatnonzero((rows["state"] == "running") & (rows["level"] < 0) & rows["placed"])

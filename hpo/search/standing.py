@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from hpo.search.bayes import lowest_rung
 from hpo.search.budget import Budget, Cost, Outlook
+from hpo.search.evidence import trusted_rung
 from hpo.search.risk import Risk
-from hpo.search.table import Table, trusted_rung
+from hpo.search.table import Table
 from hpo.settings import Settings
 from hpo.space import Params
 from hpo.trial import Run, Trial
@@ -62,7 +64,7 @@ class Standing:
         """A run that is costly to start earns more epochs before it is judged."""
         ladder = self.ladder
         too_short = sum(ladder.epoch(rung, ladder.typical) < self.start_cost / 2 for rung in range(ladder.top - 1))
-        return max(self.trusted, too_short)
+        return max(self.trusted, too_short, lowest_rung(self.table, self.settings))
 
     def step(self, number: int, rung: int) -> Step:
         """What takes that trial to `rung`."""

@@ -95,39 +95,3 @@ class Table:
         rows = self.rows()
         fit = (rows["state"] == "finished") & rows["inside"] & (self.shortfall(rows["merit"][:, -1]) == 0)
         return np.flatnonzero(fit & rows["current"] if (fit & rows["current"]).any() else fit)
-
-
-def trusted_rung(rows: np.ndarray) -> int:
-    """The lowest rung from which each one's ranking has foretold the next one's.
-
-    Scores taken during a warm-up may say nothing, or the opposite of what follows. Pairs of runs vote on
-    it, but hardly count if they end up nearly tied, and the vote is drawn towards its usual result.
-    """
-    top = rows["merit"].shape[1] - 1
-    for rung in reversed(range(top)):
-        before, after = rows["merit"][rows["level"] > rung, rung : rung + 2, 0][-40:].T
-        if len(after) < 3:
-            continue
-        poor = np.quantile(rows["merit"][rows["level"] >= rung, rung, 0], 0.25, method="lower")
-        weights = np.clip((after[:, None] - after) / (0.05 * abs(after.max() - poor) or 1), 0, 1)
-        votes, runs = (weights * np.sign(before[:, None] - before)).sum(), 2 / (len(after) - 1)
-        agreement = (votes * runs + 4 * 0.5) / (weights.sum() * runs + 4)
-        # To give up on the last rung but one is to train everything in full, so that takes more.
-        if agreement < (0.1 if rung < top - 1 else -0.2):
-            return rung + 1
-    return 0
-
-
-def informative(rows: np.ndarray) -> bool:
-    """Whether the trials differ at all in their results. Until they do, a GP has nothing to learn."""
-    trials, rungs = observations(rows)
-    return len(trials) > 1 and len(np.unique(np.nan_to_num(rows["merit"][trials, rungs], nan=-np.inf), axis=0)) > 1
-
-
-def observations(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The trial and rung of each score that can be trusted, and of each failure, at the rung that it missed."""
-    rungs = np.arange(rows["merit"].shape[1])
-    scored = (rungs >= trusted_rung(rows)) & (rungs <= rows["level"][:, None])
-    failed = (rows["state"] == "failed")[:, None] & (rungs == rows["bound_for"][:, None])
-    trials, at = np.nonzero((scored | failed) & rows["placed"][:, None])
-    return trials, at

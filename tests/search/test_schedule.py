@@ -190,3 +190,34 @@ def test_runs_that_are_costly_to_start_are_judged_later(monkeypatch):
             yield score
 
     assert min(len(trial.curve) for trial in search(sluggish, trials=30).trials[20:]) == 9
+
+
+PLANE = {"x": hpo.Float(0, 1), "y": hpo.Float(0, 1)}
+
+
+def first_stops(study):
+    return [len(trial.runs[0].curve) for trial in study.trials]
+
+
+def quick_or_good(x, y):
+    """The best start is at x = 0.3, and the best end at x = 0.6."""
+    for epoch in range(27):
+        yield epoch / 27 - (x - 0.3 - 0.3 * epoch / 26) ** 2 - 4 * (y - 0.4) ** 2
+
+
+def test_a_long_search_moves_on_from_polishing_a_quick_start():
+    study = search(quick_or_good, PLANE, total_epochs=27 * 30)
+    assert first_stops(study)[-3:] == [27] * 3
+    assert study.best.params == pytest.approx({"x": 0.6, "y": 0.4}, abs=0.02)
+
+
+def test_under_a_budget_of_trials_they_stay_short():
+    assert search(quick_or_good, PLANE, trials=80).epochs_spent < 80 * 27 / 3
+
+
+def test_brief_trials_go_on_while_they_still_differ():
+    def rugged(x, y):
+        luck = random.Random(x + y).random()
+        yield from (luck + epoch / 27 for epoch in range(27))
+
+    assert first_stops(search(rugged, PLANE, total_epochs=27 * 20))[-20:].count(1) >= 8
