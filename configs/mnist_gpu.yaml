@@ -3,7 +3,6 @@ objective: hpo.training.mnist:objective
 options:
   batch_size: 512
   device: auto
-  cuda_graphs: false                       # true replays each step with one launch; not yet run on a GPU
 direction: maximize
 space:                                     # trials that differ only in these can share a stack
   lr: {low: 1e-3, high: 0.3, log: true}

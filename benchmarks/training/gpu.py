@@ -169,23 +169,25 @@ class Bench:
             yield f"searches, seed {seed}", self.searches(seed)
         yield "seconds_per_trial_epoch", self.epoch_seconds(root)
         yield "final_accuracy", self.accuracies()
-        yield "profile", self.profile()
+        yield "profile", self.profile()  # last, as the profiler slows every later launch
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cuda")
-    parser.add_argument("--models", nargs="+", choices=list(MODELS), default=list(MODELS))
+    parser.add_argument("--model", choices=list(MODELS), help="Only this one, and no tests.")
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--no-tests", action="store_true")
+
     parser.add_argument("--quick", action="store_true")
     args = parser.parse_args()
     if args.device != "cpu" and not torch.cuda.is_available():
         parser.error("there is no CUDA device. To check the benchmark itself, pass --device cpu --quick.")
-    if not args.no_tests:
+    if args.model:
+        with mnist_root() as root:
+            for part, result in Bench(args.model, args.device, args.quick).parts(root, args.seeds):
+                print(json.dumps({"model": args.model, part: result}), flush=True)
+    else:
         subprocess.run([sys.executable, "-m", "pytest", "-q", *TESTS], stdout=sys.stderr, check=True)
-    with mnist_root() as root:
-        for name in args.models:
-            for part, result in Bench(name, args.device, args.quick).parts(root, args.seeds):
-                print(json.dumps({"model": name, part: result}), flush=True)
-    print(json.dumps({"machine": common.machine()}))
+        print(json.dumps({"machine": common.machine()}), flush=True)
+        for name in MODELS:  # a process each, so that each one's first search starts cold
+            subprocess.run([sys.executable, "-m", __spec__.name, *sys.argv[1:], "--model", name], check=True)

@@ -13,9 +13,8 @@ from torch import Tensor
 
 from hpo.training.anatomy import LARGEST_PATCH
 
-WINDOWS, FILTERS = 128, 32  # to a program
+WINDOWS, FILTERS, WARPS = 64, 32, 2  # to a program
 PRECISION = "tf32x3"  # three products on the tensor cores, which together are as exact as float32
-WARPS = 4
 VARYING = ["count", "filters", "stride"]  # so that one compilation serves every batch size, layer width and stack
 
 
