@@ -7,6 +7,12 @@ STREAK = 8  # trials in a row, whose median must be
 CLOSE = 0.2  # within this share of the way from the best score down to the initial trials' median
 
 
+def quantile(values: np.ndarray, share: float) -> float:
+    """np.quantile's lower method, in a tenth of its time at our sizes. Every decision takes several."""
+    place = int(share * (len(values) - 1))
+    return np.partition(values, place)[place]
+
+
 def trusted_rung(rows: np.ndarray) -> int:
     """The lowest rung from which each one's ranking has foretold the next one's.
 
@@ -18,7 +24,7 @@ def trusted_rung(rows: np.ndarray) -> int:
         before, after = rows["merit"][rows["level"] > rung, rung : rung + 2, 0][-40:].T
         if len(after) < 3:
             continue
-        poor = np.quantile(rows["merit"][rows["level"] >= rung, rung, 0], 0.25, method="lower")
+        poor = quantile(rows["merit"][rows["level"] >= rung, rung, 0], 0.25)
         weights = np.clip((after[:, None] - after) / (0.05 * abs(after.max() - poor) or 1), 0, 1)
         votes, runs = (weights * np.sign(before[:, None] - before)).sum(), 2 / (len(after) - 1)
         agreement = (votes * runs + 4 * 0.5) / (weights.sum() * runs + 4)

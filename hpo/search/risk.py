@@ -7,6 +7,7 @@ the trial in question to the worst scores of the study.
 
 import numpy as np
 
+from hpo.search.evidence import quantile
 from hpo.search.table import Table
 from hpo.trial import Run
 
@@ -19,7 +20,7 @@ class Risk:
     def __init__(self, table: Table) -> None:
         self._table, self._rows = table, table.rows()
         merits = self._rows["merit"][:, 0, 0]
-        self._floor = np.nanquantile(merits, 0.1, method="lower") if np.isfinite(merits).any() else 0.0
+        self._floor = quantile(scored, 0.1) if len(scored := merits[np.isfinite(merits)]) else 0.0
 
     def _collapsed(self, merit: np.ndarray | float, own: np.ndarray | float) -> np.ndarray:
         drop = np.subtract(own, merit)
@@ -42,16 +43,13 @@ class Risk:
         squares = (points**2).sum(axis=1)
         distances = np.sqrt(np.maximum(squares[numbers, None] + squares - 2 * points[numbers] @ points.T, 0))
         nearness = np.where(rows["placed"], np.maximum(1 - distances / RADIUS, 0), 0)
-        shares = np.zeros(len(numbers))
-        for i, number in enumerate(numbers):
-            near = np.flatnonzero(nearness[i])
-            if lost := sum(map(self.diverged, trials[number].repeats)):
-                shares[i] = lost / (len(trials[number].repeats) + 1)
-            elif len(near) > 1:
-                level = np.maximum(np.minimum(rows["level"][near], rows["level"][number]), 0)
-                bad = self._collapsed(rows["merit"][near, level, 0], rows["merit"][number, level, 0])
-                bad |= rows["diverged"][near] | [any(map(self.diverged, trials[n].repeats)) for n in near]
-                shares[i] = NEIGHBOUR * nearness[i, near[bad]].max(initial=0)
+        level = np.maximum(np.minimum(rows["level"], rows["level"][numbers, None]), 0)
+        merits = rows["merit"][:, :, 0]
+        bad = self._collapsed(merits[np.arange(len(rows)), level], merits[numbers[:, None], level]) | rows["diverged"]
+        lost = np.zeros(len(rows))  # the share of a trial's runs that collapsed
+        for number in np.flatnonzero(rows["repeated"]):
+            lost[number] = sum(map(self.diverged, trials[number].repeats)) / (len(trials[number].repeats) + 1)
+        shares = np.where(lost[numbers] > 0, lost[numbers], NEIGHBOUR * (nearness * (bad | (lost > 0))).max(axis=1))
         latest = rows["merit"][numbers, rows["level"][numbers], 0]
         return shares * np.fmax(latest - self._floor, 0)
 

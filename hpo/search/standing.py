@@ -15,6 +15,8 @@ from hpo.settings import Settings
 from hpo.space import Params
 from hpo.trial import Run, Trial
 
+DEAR = 0.5  # seconds to start a run, which is long enough to be told from jitter
+
 
 @dataclass(frozen=True)
 class Step:
@@ -55,9 +57,16 @@ class Standing:
 
     @cached_property
     def start_cost(self) -> float:
-        """In epochs. It counts where time is what is spent, and is long enough to be told from jitter."""
-        pace, setup = self.budget.timing() if self.ladder.top else (0, 0)
-        return setup / pace if setup > 0.5 and len(self.rows) > 2 and not self.settings.total_epochs else 0
+        """In epochs. It counts where time is what is spent."""
+        if (
+            not self.ladder.top
+            or self.settings.total_epochs
+            or len(self.rows) < 3
+            or self.rows["opening"].max() <= DEAR
+        ):
+            return 0
+        pace, setup = self.budget.timing()
+        return setup / pace if setup > DEAR else 0
 
     @cached_property
     def first_rung(self) -> int:

@@ -28,6 +28,7 @@ class Table:
                 ("inside", bool),  # it is a configuration of the present space
                 ("current", bool),  # it has run since the objective was last edited
                 ("diverged", bool),
+                ("repeated", bool),
                 ("opening", float),  # seconds to its first score, or 0
                 ("pace", float),  # seconds for each later one, or 0
             ],
@@ -70,7 +71,7 @@ class Table:
         elif latest.state == "running":
             row["bound_for"] = sum(epoch <= latest.until for epoch in rungs) - 1 if latest.until else ladder.top
         row["state"], row["current"] = latest.state, latest.edition == self.history.edition
-        row["diverged"] = len(reports) < len(record.reports)
+        row["diverged"], row["repeated"] = len(reports) < len(record.reports), bool(trial.repeats)
         row["opening"], row["pace"] = record.setup, (record.seconds - record.setup) / max(len(record.curve) - 1, 1)
 
     def shortfall(self, merit: np.ndarray) -> np.ndarray:
