@@ -6,28 +6,27 @@ import numpy as np
 from scipy.special import ndtr
 
 from hpo.search.classic import ClassicModel
-from hpo.search.posterior import Z90
+from hpo.search.extrapolation import Extrapolation
+from hpo.search.posterior import Z90, Band
 from hpo.search.table import Table
 from hpo.settings import Classic
 
 if TYPE_CHECKING:
     from hpo.search.promise import Promise
 
-Band = tuple[np.ndarray, np.ndarray, np.ndarray]  # the middle, and the ends of the 90% interval
-
 
 class Belief:
     """The default strategy's GP, which works on warped scores."""
 
-    def __init__(self, promise: "Promise") -> None:
+    def __init__(self, promise: "Promise", table: Table, rows: np.ndarray) -> None:
+        has_finished = table.ladder.top and (rows["level"][rows["placed"]] == table.ladder.top).any()
+        self._other = Extrapolation(table, rows) if has_finished else None
         self.posterior = posterior = promise.posteriors[0]
         self._bar = (posterior.mean(promise.leaders) if len(promise.leaders) else posterior.warp.values).max()
 
     def band(self, points: np.ndarray) -> Band:
-        return self.posterior.band(points)
-
-    def middle(self, points: np.ndarray) -> np.ndarray:
-        return self.posterior.unwarp(self.posterior.mean(points))
+        band = self.posterior.band(points)
+        return self._other.widen(band, points) if self._other else band
 
     def improvement(self, points: np.ndarray) -> np.ndarray:
         """E[max(g(f) - g(b), 0)] = ∫ P(f > t) dg(t) from b upwards, where g undoes the warp."""
@@ -56,9 +55,6 @@ class ClassicBelief:
     def band(self, points: np.ndarray) -> Band:
         mean, sd = self._model.predict([self._space.decode(point) for point in points])
         return self._sign * mean, self._sign * mean - Z90 * sd, self._sign * mean + Z90 * sd
-
-    def middle(self, points: np.ndarray) -> np.ndarray:
-        return self.band(points)[0]
 
     def improvement(self, points: np.ndarray) -> np.ndarray:
         return self._model.improvement([self._space.decode(point) for point in points])

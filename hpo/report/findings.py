@@ -72,7 +72,7 @@ class Findings:
             return None
         from hpo.report.belief import Belief  # loads torch
 
-        return Belief(promise)
+        return Belief(promise, self.table, self.rows)
 
     @cached_property
     def belief(self) -> "Belief | ClassicBelief | None":

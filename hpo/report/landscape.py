@@ -129,7 +129,7 @@ def _across(found: Findings, across: ParameterScale, up: ParameterScale, ax: Axe
         style.note(ax, "No trial has used both parameters." if found.belief else NO_MODEL)
     else:
         applies = np.isfinite(points[:, [found.space.axes.index(s.name) for s in (across, up)]]).all(axis=1)
-        heights = found.scale.forward(found.scale.clip(np.where(applies, found.belief.middle(points), np.nan)))
+        heights = found.scale.forward(found.scale.clip(np.where(applies, found.belief.band(points)[0], np.nan)))
         _surface(found, across, up, heights.reshape(len(across.grid), -1).T, ax)
     x, y = (scale.place(trial.params for trial in found.trials) for scale in (across, up))
     _trials(found, ax, x, y)

@@ -17,6 +17,8 @@ MAX_AVERAGED = 150  # beyond this many scores, the hyperparameters are well enou
 NOISIER = 1.8  # deviations of the noise's prior: a median variance of 0.1
 Z90 = 1.6449
 
+Band = tuple[np.ndarray, np.ndarray, np.ndarray]  # the middle, and the ends of the 90% interval
+
 
 class Posterior:
     """`gp` works on warped scores, in which higher is better. `band` and `unwarp` give the user's units."""
@@ -40,10 +42,10 @@ class Posterior:
         z = earlier and np.array(earlier["z"])
         self.new_fit = None
         if not earlier or not earlier["points"] / REFIT <= count < REFIT * earlier["points"]:
-            some = _subset(y, MAX_FIT_POINTS)
+            some = subset(y, MAX_FIT_POINTS)
             z = GP(x[some], y[some], self._unordered, z, blur[some]).fit().z
             self.new_fit = {"axes": table.space.axes, "points": count, "z": z.tolist()}
-        kept = _subset(y, MAX_POINTS)
+        kept = subset(y, MAX_POINTS)
         self.trials, self.rungs, self._x, self._y = trials[kept], rungs[kept], x[kept], y[kept]
         self._blur = blur[kept]
         self.gp = self._model(z)
@@ -87,15 +89,15 @@ class Posterior:
     def unwarp(self, warped: np.ndarray) -> np.ndarray:
         return self.sign * self.warp.inverse(warped)
 
-    def band(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def band(self, points: np.ndarray) -> Band:
         return self.interval(*self.predict(points))
 
-    def interval(self, mean: np.ndarray, sd: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def interval(self, mean: np.ndarray, sd: np.ndarray) -> Band:
         """The median score, and the lower and upper ends of its 90% interval."""
         return self.unwarp(mean), self.unwarp(mean - self.sign * Z90 * sd), self.unwarp(mean + self.sign * Z90 * sd)
 
 
-def _subset(y: np.ndarray, size: int) -> np.ndarray:
+def subset(y: np.ndarray, size: int) -> np.ndarray:
     """The best half of `size`, and the other half spread evenly over the remaining ranks."""
     if len(y) <= size:
         return np.arange(len(y))

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from hpo.parameters import Float
+from hpo.search.extrapolation import Extrapolation
 from hpo.search.promise import Promise
 from hpo.search.risk import Risk
 from hpo.search.table import Table
@@ -25,7 +26,9 @@ def modelled(table: Table, ranked: np.ndarray) -> dict[str, Any]:
     # The observed order stands unless the model clearly disagrees, so rounding can't overrule it.
     chosen = np.argmax(worth >= worth.max() - 0.02)
     number, point = ranked[chosen], rows["point"][ranked[[chosen]]]
-    middle, low, high = posterior.interval(means[[chosen]], sds[[chosen]])
+    middle, low, high = band = posterior.interval(means[[chosen]], sds[[chosen]])
+    if table.ladder.top:  # among the ranks of all rungs, the few final scores look closer than they are
+        _, low, high = Extrapolation(table, rows).widen(band, point)
     return {
         "trial": int(number),
         "prediction": float(middle[0]),

@@ -181,3 +181,15 @@ def test_nothing_heavy_loads_before_it_is_needed():
         assert not {"matplotlib.pyplot", "torch"} & sys.modules.keys()
     """
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_the_band_holds_the_final_score_where_only_short_runs_were_made():
+    def objective(x, y):
+        yield from ((x - 0.3) ** 2 + (y - 0.6) ** 2 + 1 / epoch for epoch in range(1, 28))
+
+    space = {"x": hpo.Float(0, 1), "y": hpo.Float(0, 1)}
+    study = hpo.tune(objective, space, direction="minimize", epochs=27, trials=60, seed=0, progress=False)
+    points = np.random.default_rng(0).random((200, 2))
+    _, low, high = Findings(study).belief.band(points)
+    truth = np.array([list(objective(*point))[-1] for point in points])
+    assert ((low <= truth) & (truth <= high)).mean() > 0.85
