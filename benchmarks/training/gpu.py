@@ -33,6 +33,7 @@ MODELS = {"mnist": tutorial.network, "mlp": common.mlp, "normalised_cnn": common
 RANGES = {"lr": (1e-3, 0.3, True), "momentum": (0.5, 0.97, False), "weight_decay": (1e-6, 1e-2, True)}
 PRECISIONS = ["float32", "tf32", "bfloat16"]
 TARGET = 0.983
+PATIENCE = 30  # seconds for Optuna
 
 
 @dataclass(frozen=True)
@@ -133,7 +134,7 @@ class Bench:
         torch.manual_seed(seed)
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         study = optuna.create_study(direction="maximize", sampler=optuna.samplers.TPESampler(seed=seed))
-        spent = seconds(lambda: study.optimize(objective, n_trials=2 if self.quick else 64))
+        spent = seconds(lambda: study.optimize(objective, n_trials=2 if self.quick else None, timeout=PATIENCE))
         return {"seconds": spent, "accuracy": study.best_value, "trials": len(study.trials), "target": target}
 
     def plain_curve(self, params: dict[str, Any]) -> Iterator[float]:

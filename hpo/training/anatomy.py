@@ -36,10 +36,10 @@ def is_stem(*modules: Any) -> bool:
 
 def is_stock(model: object) -> bool:
     """Whether PyTorch wrote every layer, so that the forward pass runs no code of the user's."""
-    return isinstance(model, nn.Module) and all(
-        type(module).__module__.startswith("torch.nn.modules.") and "forward" not in vars(module)
-        for module in model.modules()
-    )
+    if not isinstance(model, nn.Module):
+        return False
+    code = [part for layer in model.modules() for part in (type(layer), *vars(layer).values()) if callable(part)]
+    return all(str(getattr(part, "__module__", "")).startswith(("torch.nn.", "torch._C.")) for part in code)
 
 
 def has_batch_norm(model: nn.Module) -> bool:

@@ -6,6 +6,7 @@ import torch
 from torch import nn
 
 from hpo.training import fusion, make_objective, mnist
+from hpo.training.anatomy import is_stock
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(90, 1, 8, 8))
@@ -177,3 +178,10 @@ def test_lower_precisions_learn_alone_and_stacked_and_leave_no_flag_set(precisio
     assert objective.fusion.epoch(runs) == pytest.approx(exact, rel=0.1) and len(stacked) == 2
     assert next(objective(lr=0.01)) == pytest.approx(exact[0], rel=0.1)
     assert (torch.backends.cuda.matmul.fp32_precision, torch.backends.cudnn.deterministic) == before
+
+
+def test_only_a_model_without_code_of_the_users_counts_as_stock():
+    patched = mlp()
+    patched[2].forward = lambda x: x
+    assert all(map(is_stock, [mlp(), normalised_cnn(), nn.TransformerEncoderLayer(4, 2, activation="gelu")]))
+    assert not any(map(is_stock, [Quirky(""), patched, nn.TransformerEncoderLayer(4, 2, activation=lambda x: x)]))
