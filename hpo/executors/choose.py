@@ -61,6 +61,8 @@ class Execution:
     @contextmanager
     def executor(self, objective: Objective, goal: Goal, listener: Listener) -> Iterator[Executor]:
         with ExitStack() as stack:
+            if fusion := objective.hook("fusion"):  # it keeps CUDA graphs for single runs too
+                stack.callback(fusion.close)
             executor: Executor
             if self.fuse:
                 executor = Fused(objective, goal, listener, None if self.fuse is True else self.fuse)

@@ -72,7 +72,6 @@ class Fused:
     def close(self) -> None:
         self._training.clear()
         self._paused.clear()
-        self._fusion.close()
 
     def _fail(self, runs: list[int], error: Exception) -> None:
         """A run is blamed only for what it does alone. Until then, the group is halved and starts again."""

@@ -1,8 +1,10 @@
 """What a model is made of, read without running it."""
 
+from itertools import chain
 from typing import Any
 
 from torch import Tensor, nn
+from torch.nn.utils.parametrize import type_before_parametrizations
 
 BOOKKEEPING = set(vars(nn.Module()))
 LARGEST_PATCH = 32  # numbers; with more, a general convolution is as fast as ours
@@ -55,16 +57,19 @@ def has_hooks(model: nn.Module) -> bool:
 
 def structure(model: nn.Module) -> tuple:
     """Everything about a model but the values in its state_dict. Equal structures compute alike."""
+    modules = dict(model.named_modules(remove_duplicate=False))
+    tensors = dict(chain(model.named_parameters(remove_duplicate=False), model.named_buffers(remove_duplicate=False)))
+    names = {id(part): name for name, part in (modules | tensors).items()}  # the same for every use of a shared one
     layers = [
         (
             name,
-            type(module),
+            names[id(module)],
+            type_before_parametrizations(module),
             *((key, _state(value)) for key, value in vars(module).items() if key not in BOOKKEEPING),
         )
-        for name, module in model.named_modules()
+        for name, module in modules.items()
     ]
-    tensors = [*model.named_parameters(), *model.named_buffers()]
-    return *layers, *((name, t.shape, t.dtype, t.requires_grad) for name, t in tensors)
+    return *layers, *((name, names[id(t)], t.shape, t.dtype, t.requires_grad) for name, t in tensors.items())
 
 
 def _state(value: object) -> object:

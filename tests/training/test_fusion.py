@@ -185,3 +185,27 @@ def test_only_a_model_without_code_of_the_users_counts_as_stock():
     patched[2].forward = lambda x: x
     assert all(map(is_stock, [mlp(), normalised_cnn(), nn.TransformerEncoderLayer(4, 2, activation="gelu")]))
     assert not any(map(is_stock, [Quirky(""), patched, nn.TransformerEncoderLayer(4, 2, activation=lambda x: x)]))
+
+
+def test_networks_that_reuse_a_layer_differently_do_not_share_a_stack(make_trial, stacked):
+    def network(depth):
+        block = nn.Sequential(nn.Linear(8, 8), nn.Tanh())
+        return nn.Sequential(nn.Flatten(), nn.Linear(64, 8), nn.Sequential(*[block] * depth), nn.Linear(8, 1)).double()
+
+    members = [{"lr": 0.01, "depth": depth} for depth in (1, 1, 4, 4)]
+    assert_as_alone(make_objective(network, (X, Y), device="cpu"), members, [[0, 1, 2, 3]] * 3, make_trial)
+    assert len(stacked) == 12
+
+
+def test_parametrised_layers_can_be_stacked(make_trial, stacked):
+    def network():
+        return nn.Sequential(nn.Flatten(), nn.utils.parametrizations.weight_norm(nn.Linear(64, 1))).double()
+
+    assert_as_alone(make_objective(network, (X, Y), device="cpu"), MEMBERS, [[0, 1, 2]] * 3, make_trial)
+    assert len(stacked) == 9
+
+
+def test_weights_too_coarse_to_hold_a_stacks_settings_are_trained_singly(make_trial, stacked, caplog):
+    objective = make_objective(lambda: mlp().bfloat16(), (X, Y), optimizer="adam", device="cpu")
+    assert_as_alone(objective, [{"lr": 0.01, "momentum": 0.999}] * 2, [[0, 1]] * 3, make_trial)
+    assert not stacked and "float32" in caplog.text

@@ -40,6 +40,7 @@ class Fusion:
     def close(self) -> None:
         """Give back the stacks' memory."""
         self._stacks.clear()
+        self._kinds.clear()
 
     def epoch(self, members: Sequence[Run]) -> list[float]:
         """Train each member for one more epoch, whichever it is at, and return their scores."""

@@ -2,6 +2,8 @@
 
 from collections.abc import Hashable
 
+import torch
+
 from hpo.training.anatomy import has_hooks, is_stock, structure
 from hpo.training.devices import free_memory
 from hpo.training.losses import LOSSES
@@ -44,6 +46,8 @@ class Kind:
             return "the data is not held in tensors on the device"
         if has_hooks(trainer.model):
             return "the model has hooks"
+        if {p.dtype for p in trainer.loop.optimizer.parameters} not in ({torch.float32}, {torch.float64}):
+            return "its weights are not all float32 or all float64"
         if failure := self.failures.get(together):
             return failure
         facts = self.facts(trainer)
