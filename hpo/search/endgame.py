@@ -48,10 +48,13 @@ def endgame(now: Standing, may_start: bool, out_of_budget: bool) -> Step | None:
 
 
 def _contenders(now: Standing, by_risk: bool = True) -> list[int]:
-    """The best few waiting trials at each rung, the highest rung first."""
+    """The best few waiting trials at each rung, the highest rung first, and last those set to break a limit."""
     order = now.risk.safest_first if by_risk else now.table.order
     groups = [(np.flatnonzero(now.waiting & (now.rows["level"] == k)), k) for k in reversed(range(now.ladder.top))]
-    return [int(number) for group, rung in groups if len(group) for number in order(group, rung)[:2]]
+    numbers = np.array([number for group, rung in groups if len(group) for number in order(group, rung)[:2]], int)
+    levels = now.rows["level"][numbers]
+    breaks = now.table.shortfall(now.rows["merit"][numbers, levels], levels) > 0
+    return numbers[np.argsort(breaks, kind="stable")].tolist()
 
 
 def _overtakes(now: Standing, number: int, best: int) -> bool:

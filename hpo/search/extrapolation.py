@@ -11,6 +11,7 @@ from hpo.search.posterior import MAX_FIT_POINTS, Z90, Band, subset
 from hpo.search.table import Table
 from hpo.surrogate.gp import GP, inputs
 
+REACH = 1e3  # headrooms below the best; a penalty counts as no worse
 DOUBT = 0.05  # the variance of a score that is carried all the way from the first rung
 
 
@@ -23,9 +24,11 @@ class Extrapolation:
         finals = final_merits(rows)[trials]
         gaps = np.nanmax(finals) - finals
         # The GP sees the log of each gap to a ceiling, so that it minds a small one at the top as a large one below.
-        headroom = float(np.quantile(gaps[gaps > 0], 0.3)) if (gaps > 0).any() else 1e-9
+        best = rows["merit"][np.nanargmax(rows["merit"][:, -1, 0]), :, 0]
+        scales = [abs(best[-1] - best[-2]), np.quantile(gaps[gaps > 0], 0.3) if (gaps > 0).any() else 0]
+        headroom = min(filter(None, scales), default=1e-9 * (abs(best[-1]) or 1))
         self._ceiling = np.nanmax(finals) + headroom
-        y = -np.log(np.nan_to_num(gaps, nan=np.nanmax(gaps)) + headroom)
+        y = -np.log(np.minimum(np.nan_to_num(gaps, nan=np.nanmax(gaps)), REACH * headroom) + headroom)
         self._centre, self._spread, self._worst = y.mean(), y.std(), y.min()
         kept = subset(y, MAX_FIT_POINTS)
         rows, y = rows[trials[kept]], (y[kept] - self._centre) / (self._spread or 1)
@@ -46,7 +49,8 @@ def final_merits(rows: np.ndarray) -> np.ndarray:
     finals = np.where((level < 0) | (rows["state"] == "failed"), np.nan, merits[np.arange(len(rows)), level])
     for rung in range(trusted_rung(rows), merits.shape[1] - 1):
         before, after = merits[level > rung, rung : rung + 2].T
-        shrink = min(after.std() / before.std(), 1) if len(before) > 3 and before.std() else 1
+        scale = np.ptp(before)  # or a variance could overflow
+        shrink = min((after / scale).std() / (before / scale).std(), 1) if len(before) > 3 and scale else 1
         within = np.maximum(finals, before.min())
         carried = np.median(after) + shrink * (within - np.median(before)) + finals - within
         finals = np.where(level <= rung, carried, finals)

@@ -39,7 +39,7 @@ class Promise:
         # Improvement is measured from what the model believes of the trials, not from their luckiest score.
         known = np.unique(self.posteriors[0].trials)
         known = known[rows["inside"][known] & (rows["state"][known] != "failed")]
-        within = table.shortfall(rows["merit"][known, rows["level"][known]]) == 0
+        within = table.shortfall(rows["merit"][known, rows["level"][known]], rows["level"][known]) == 0
         if goal.limits:
             pending = pending[self.log_chance(rows["point"][pending]) > np.log(0.5)]
         points = rows["point"][np.concatenate([known[within], pending])]

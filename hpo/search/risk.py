@@ -59,5 +59,7 @@ class Risk:
         head = ranked[:LEADING]
         if len(head) > 1 and len(self._table.goal.signs) == 1:
             merit = np.nan_to_num(self._rows["merit"][head, rung], nan=-1e300)
-            ranked[:LEADING] = head[np.lexsort([self.discounts(head) - merit[:, 0], self._table.shortfall(merit)])]
+            ranked[:LEADING] = head[
+                np.lexsort([self.discounts(head) - merit[:, 0], self._table.shortfall(merit, rung)])
+            ]
         return ranked

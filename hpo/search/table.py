@@ -74,14 +74,22 @@ class Table:
         row["diverged"], row["repeated"] = len(reports) < len(record.reports), bool(trial.repeats)
         row["opening"], row["pace"] = record.setup, (record.seconds - record.setup) / max(len(record.curve) - 1, 1)
 
-    def shortfall(self, merit: np.ndarray) -> np.ndarray:
-        """For rows of metrics: how far they miss the limits, in all. 0 where they keep to them."""
+    def shortfall(self, merit: np.ndarray, rung: int | np.ndarray = -1) -> np.ndarray:
+        """For rows of metrics at `rung`: how far they are set to miss the limits, in all. 0 if they keep to them."""
         total = np.zeros(len(merit))
         for limit in self.goal.limits:
             i = self.goal.needed.index(limit.metric)
-            missed = limit.sign * (limit.bound - self.signs[i] * merit[:, i])
+            missed = limit.sign * (limit.bound - self.signs[i] * merit[:, i] * self._growth(i)[rung])
             total += np.maximum(missed, 0) / (abs(limit.bound) or 1)
         return total
+
+    def _growth(self, metric: int) -> np.ndarray:
+        """The factor by which a metric, such as the time spent, has changed from each rung to a run's end."""
+        merits = self.rows()["merit"][:, :, metric]
+        with np.errstate(all="ignore"):
+            ratios = (merits[:, 1:] / merits[:, :-1]).T
+        steps = [np.median(seen) if len(seen := r[(r > 1e-3) & (r < 1e3)]) else 1 for r in ratios]
+        return np.cumprod([1, *reversed(steps)])[::-1]
 
     def order(self, numbers: np.ndarray, rung: int) -> np.ndarray:
         """These trials from best to worst at `rung`: by the limits, then by Pareto front, then by score."""
@@ -89,7 +97,7 @@ class Table:
         keys = [-merit[:, 0]]
         if len(self.goal.signs) > 1:
             keys.append(pareto.depth(merit[:, : len(self.goal.signs)]))
-        return numbers[np.lexsort([*keys, self.shortfall(merit)])]
+        return numbers[np.lexsort([*keys, self.shortfall(merit, rung)])]
 
     def finalists(self) -> np.ndarray:
         """The trials that may be recommended. After an edit: those that have run since, if any have."""

@@ -221,3 +221,24 @@ def test_brief_trials_go_on_while_they_still_differ():
         yield from (luck + epoch / 27 for epoch in range(27))
 
     assert first_stops(search(rugged, PLANE, total_epochs=27 * 20))[-20:].count(1) >= 8
+
+
+@pytest.mark.parametrize("budget", [{"trials": 20}, {"total_epochs": 200}])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_limit_on_a_metric_that_grows_is_judged_by_where_it_is_heading(budget, seed):
+    def objective(x):
+        for epoch in range(1, 10):
+            yield {"loss": x + 1 / epoch, "cost": epoch * (1 - x)}
+
+    study = search(objective, direction={"loss": "minimize"}, limits="cost <= 2", epochs=9, seed=seed, **budget)
+    assert 7 / 9 <= study.best.params["x"] < 0.9
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("floor", [lambda x: 10 ** (6 * x) / 10, lambda x: 1e200 if x > 0.7 else x])
+def test_hopeless_trials_do_not_set_the_width_of_the_bests_interval(floor):
+    def objective(x):
+        yield from (floor(x) + 1 / epoch for epoch in range(1, 10))
+
+    best = search(objective, direction="minimize", epochs=9, trials=20).best
+    assert best.interval == pytest.approx((best.score, best.score), abs=0.3)
