@@ -12,6 +12,7 @@ from scipy.spatial.distance import cdist
 from scipy.special import log_ndtr
 
 from hpo.search import pareto
+from hpo.search.evidence import trusted_rung
 from hpo.search.posterior import MAX_POINTS, Posterior
 from hpo.search.table import Table
 from hpo.space import Space
@@ -31,7 +32,8 @@ class Promise:
         self.posteriors = [Posterior(table, i, fits.get(name), first, lowest) for i, name in enumerate(goal.needed)]
         self.new_fits = {n: p.new_fit for n, p in zip(goal.needed, self.posteriors, strict=True) if p.new_fit}
 
-        pending = np.flatnonzero((rows["state"] == "running") & (rows["level"] < 0) & rows["placed"])
+        unheard = rows["level"] < max(lowest, trusted_rung(rows))
+        pending = np.flatnonzero((rows["state"] == "running") & unheard & rows["placed"])
         for posterior in self.posteriors:
             posterior.believe(rows["point"][pending])
         # A short run leaves the model unsure of its end, but its twin would only be stopped there too.

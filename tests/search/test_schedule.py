@@ -6,6 +6,9 @@ import numpy as np
 import pytest
 
 import hpo
+from hpo.search import Outlook
+from hpo.search.posterior import Posterior
+from hpo.search.promise import Promise
 
 LINE = {"x": hpo.Float(0, 1)}
 
@@ -242,3 +245,14 @@ def test_hopeless_trials_do_not_set_the_width_of_the_bests_interval(floor):
 
     best = search(objective, direction="minimize", epochs=9, trials=20).best
     assert best.interval == pytest.approx((best.score, best.score), abs=0.3)
+
+
+def test_a_run_that_has_not_reached_the_rungs_in_use_still_counts_as_pending():
+    study = hpo.Study(LINE, direction="maximize", epochs=27, seed=0)
+    for x in (0.0, 0.1, 0.6, 0.8, 1.0):
+        study.add({"x": x}, curve(x))
+    trial = study.adopt({"x": 0.3})
+    study.engine.score(trial.run, {"score": curve(0.3)[0]}, Outlook())
+    table, point = study.engine.search.table, np.array([[0.3]])
+    unsure = Posterior(table, lowest=2).predict(point)[1]
+    assert Promise(table, lowest=2).posteriors[0].predict(point)[1] < 0.9 * unsure
