@@ -35,7 +35,7 @@ def search(job: str, tuner: str, seed: int, data: Path, scratch: str) -> None:
 
 
 def main(
-    data: Path | None = None, job: list[str] | None = None, tuner: list[str] | None = None, seeds: int = 5
+    data: Path | None = None, job: list[str] | None = None, tuner: list[str] | None = None, seeds: int = 8
 ) -> None:
     wanted = product(range(seeds), job or JOBS, tuner or TUNERS)
     if data and (missing := [(j, t, seed) for seed, j, t in wanted if seed not in stored(j, t)]):
