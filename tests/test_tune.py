@@ -185,3 +185,11 @@ for arguments in (["--help"], ["show", {str(tmp_path)!r}]):
 print(sorted({{"torch", "scipy", "matplotlib"}} & sys.modules.keys()))
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True).endswith("[]\n")
+
+
+def test_the_summary_sets_the_repeats_beside_the_winners_own_score_at_that_epoch(capsys):
+    def objective(x):
+        yield from (x + epoch for epoch in range(1, 10))
+
+    hpo.tune(objective, {"x": hpo.Choice([0.25, 0.5])}, direction="maximize", epochs=9, trials=2)
+    assert "1.5, 1.5, 1.5 at epoch 1, where it had 1.5" in "".join(capsys.readouterr())

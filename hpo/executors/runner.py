@@ -113,7 +113,9 @@ class Runner:
         if self.paused and is_out_of_memory(error):  # the waiting runs may be to blame: try again alone
             self._capacity = len(self.paused) // 2
             return Outcome(run, "interrupted")
-        return Outcome(run, "failed", describe(error), fatal=isinstance(error, UsageError))
+        if isinstance(error, UsageError):
+            return Outcome(run, "failed", str(error), fatal=True)
+        return Outcome(run, "failed", describe(error))
 
     def _evict(self) -> int:
         """Closes the weakest run at the most crowded rung."""

@@ -74,7 +74,7 @@ class Progress:
             parts.append(f"best {self._engine.goal.sign * self._best:.5g}")
         parts.append(f"{tqdm.format_interval(left) if math.isfinite(left) else '?'} left")
         if self._bar is None:
-            print(f"[{tqdm.format_interval(elapsed)}] {', '.join(parts)}", file=self._stream, flush=True)
+            self.notice(f"[{tqdm.format_interval(elapsed)}] {', '.join(parts)}")
         else:
             self._bar.n = elapsed / (elapsed + left) if left else 1
             self._bar.set_description_str(", ".join(parts))

@@ -32,7 +32,7 @@ def summary_lines(study: "Study") -> list[tuple[str, str]]:
     states = ", ".join(f"{n} {state}" for state, n in Counter(t.state for t in trials).most_common())
     epochs = f"; {study.epochs_spent} epochs" * any(len(trial.curve) > 1 for trial in trials)
     lines = (
-        _best_lines(best)
+        _best_lines(best, trials[best.number].curve)
         if best
         else [("Best", "none: no trial has finished" + " within the limits" * bool(study.engine.goal.limits))]
     )
@@ -49,7 +49,7 @@ def summary_lines(study: "Study") -> list[tuple[str, str]]:
     return lines
 
 
-def _best_lines(best: Best) -> list[tuple[str, str]]:
+def _best_lines(best: Best, curve: list[float]) -> list[tuple[str, str]]:
     score = short(best.score) if list(best.metrics) == ["score"] else listing(best.metrics)
     lines = [("Best", f"{listing(best.params)} (trial {best.number})")]
     lines.append(("Score" if best.test_score is None else "Validation", score))
@@ -59,8 +59,10 @@ def _best_lines(best: Best) -> list[tuple[str, str]]:
         low, high = map(short, best.interval)
         lines.append(("Expected", f"{short(best.prediction)} (90% interval {low} to {high})"))
     if best.repeats:
-        ends = ["diverged" if r.diverged else f"{short(r.curve[-1])} at epoch {len(r.curve)}" for r in best.repeats]
-        lines.append(("Other seeds", ", ".join(ends)))
+        ends = ", ".join("diverged" if repeat.diverged else short(repeat.curve[-1]) for repeat in best.repeats)
+        epoch = max(len(repeat.curve) for repeat in best.repeats)
+        own = curve[:epoch][-1]
+        lines.append(("Other seeds", f"{ends} at epoch {epoch}, where it had {short(own)}"))
     if best.gain is not None:
         lines.append(("More trials", f"would gain about {best.gain:.2g}"))
     return lines + [("Advice", advice) for advice in best.advice]

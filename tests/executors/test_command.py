@@ -132,8 +132,9 @@ def test_what_it_leaves_running_is_ended(search, processes_here):
     ],
 )
 def test_mistakes_are_named(search, change, words):
-    with pytest.raises(hpo.UsageError, match=words):
+    with pytest.raises(hpo.UsageError, match=words) as raised:
         search('print("accuracy: 1")', **change)
+    assert "Traceback" not in str(raised.value)
 
 
 def test_a_killed_search_takes_its_command_along(script, tmp_path, eventually, processes_here):
