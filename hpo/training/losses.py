@@ -18,11 +18,13 @@ def cross_entropy(outputs: Tensor, targets: Tensor) -> Tensor:
 
 
 def binary_cross_entropy(outputs: Tensor, targets: Tensor) -> Tensor:
-    return F.binary_cross_entropy_with_logits(outputs, shaped_like(outputs, targets))
+    targets = shaped_like(outputs, targets)
+    return F.binary_cross_entropy_with_logits(outputs.to(targets.dtype), targets)
 
 
 def mse(outputs: Tensor, targets: Tensor) -> Tensor:
-    return F.mse_loss(outputs, shaped_like(outputs, targets))
+    targets = shaped_like(outputs, targets)
+    return F.mse_loss(outputs.to(targets.dtype), targets)
 
 
 def half_mse(outputs: Tensor, targets: Tensor) -> Tensor:
