@@ -10,6 +10,7 @@ space:                                     # trials that differ only in these ca
   weight_decay: {low: 1e-6, high: 1e-2, log: true}
 trials: 64
 epochs: 20
+min_epochs: 3                              # here an epoch takes less time than choosing a trial does
 fuse: true                                 # measure how many to stack, or give the number
 pause: true
 seed: 12345

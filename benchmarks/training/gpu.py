@@ -47,6 +47,10 @@ class Bench:
         return 2 if self.quick else 20
 
     @property
+    def width(self) -> int:
+        return 2 if self.quick else 16
+
+    @property
     def fraction(self) -> float:
         return 0.01 if self.quick else 0.5
 
@@ -83,14 +87,14 @@ class Bench:
         for width in (1, 2) if self.quick else (1, 4, 16, 64):
             times[f"x{width}"] = self.median(self.fused(width)) / width
         for precision in PRECISIONS[1:]:
-            times[f"x{width}_{precision}"] = self.median(self.fused(width, precision=precision), rounds=3) / width
+            times[f"x{self.width}_{precision}"] = self.median(self.fused(self.width, precision=precision)) / self.width
         return times
 
     def accuracies(self) -> dict[str, dict[str, float]]:
         """The final accuracy over 16 seeds, to show whether a lower precision costs any."""
         found = {}
         for precision in PRECISIONS:
-            work = self.fused(2 if self.quick else 16, precision=precision)
+            work = self.fused(self.width, precision=precision)
             scores = [work() for _ in range(self.epochs)][-1]
             found[precision] = {"mean": statistics.mean(scores), "deviation": statistics.stdev(scores)}
         return found
@@ -107,7 +111,8 @@ class Bench:
 
         study = hpo.tune(
             objective, space, direction="maximize", options=options, trials=4 if self.quick else 64,
-            epochs=self.epochs, fuse=fuse, pause=True, seed=seed, progress=False, callbacks=[note],
+            epochs=self.epochs, min_epochs=min(3, self.epochs), fuse=fuse, pause=True, seed=seed,
+            progress=False, callbacks=[note],
         )  # fmt: skip
         spent = time.perf_counter() - start
         return {
@@ -155,7 +160,7 @@ class Bench:
 
     def profile(self) -> dict[str, float]:
         """Milliseconds on the device, in one fused epoch, for the ten costliest kernels."""
-        work = self.fused(2 if self.quick else 16)
+        work = self.fused(self.width)
         work()
         with torch.profiler.profile(
             activities=[ProfilerActivity.CUDA if self.device == "cuda" else ProfilerActivity.CPU]

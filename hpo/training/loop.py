@@ -39,7 +39,7 @@ class Loop:
             optimizer.zero_grad()
             loss, size = backward(batch)
             # Reading a GPU's loss would stall it, so there divergence shows at the end of the epoch.
-            total += size * (loss.item() if loss.is_cpu else loss.detach().float())
+            total += size * (loss.item() if loss.is_cpu else loss.detach().double())
             seen += size
             if loss.is_cpu and not math.isfinite(total):
                 break

@@ -119,10 +119,10 @@ class Stack:
 
     @torch.no_grad()
     def _validate(self, batches: int | None = None) -> None:
-        if self.metric:
-            self.model.eval()
-            self.scores.zero_()
-            for rows in self.validation_rows[:batches]:
+        self.scores.zero_()
+        self.model.eval()
+        for rows in self.validation_rows[:batches]:
+            if self.metric:
                 scores = self._measure(self.metric, self.theta, *self.validation.fetch(rows), shared=True)
                 self.scores.add_(scores, alpha=len(rows))
 
