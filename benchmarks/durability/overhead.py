@@ -89,7 +89,8 @@ def epochs(total: int = 10_000) -> None:
         yield from (floor + math.exp(-epoch / 10) + np.random.normal(0, 0.01) for epoch in range(50))
 
     with tempfile.TemporaryDirectory() as folder:
-        taken = seconds(lambda: hpo.tune(objective, SPACE, epochs=50, total_epochs=total, path=folder, **QUIET))
+        budget = {"total_epochs": total, "trials": total}  # `trials` keeps runs short, so proposals are the most
+        taken = seconds(lambda: hpo.tune(objective, SPACE, epochs=50, path=folder, **budget, **QUIET))
         print(f"{1000 * taken / total:.1f} ms per epoch, over {len(hpo.load(folder).trials)} trials")
 
 

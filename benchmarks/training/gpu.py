@@ -41,6 +41,7 @@ class Bench:
     name: str
     device: str
     quick: bool
+    min_epochs: int
 
     @property
     def epochs(self) -> int:
@@ -87,7 +88,7 @@ class Bench:
         for width in (1, 2) if self.quick else (1, 4, 16, 64):
             times[f"x{width}"] = self.median(self.fused(width)) / width
         for precision in PRECISIONS[1:]:
-            times[f"x{self.width}_{precision}"] = self.median(self.fused(self.width, precision=precision)) / self.width
+            times[f"x{width}_{precision}"] = self.median(self.fused(width, precision=precision), rounds=3) / width
         return times
 
     def accuracies(self) -> dict[str, dict[str, float]]:
@@ -111,7 +112,7 @@ class Bench:
 
         study = hpo.tune(
             objective, space, direction="maximize", options=options, trials=4 if self.quick else 64,
-            epochs=self.epochs, min_epochs=min(3, self.epochs), fuse=fuse, pause=True, seed=seed,
+            epochs=self.epochs, min_epochs=min(self.min_epochs, self.epochs), fuse=fuse, pause=True, seed=seed,
             progress=False, callbacks=[note],
         )  # fmt: skip
         spent = time.perf_counter() - start
@@ -184,13 +185,14 @@ if __name__ == "__main__":
     parser.add_argument("--model", choices=list(MODELS), help="Only this one, and no tests.")
     parser.add_argument("--seeds", type=int, default=3)
 
+    parser.add_argument("--min-epochs", type=int, default=3)
     parser.add_argument("--quick", action="store_true")
     args = parser.parse_args()
     if args.device != "cpu" and not torch.cuda.is_available():
         parser.error("there is no CUDA device. To check the benchmark itself, pass --device cpu --quick.")
     if args.model:
         with mnist_root() as root:
-            for part, result in Bench(args.model, args.device, args.quick).parts(root, args.seeds):
+            for part, result in Bench(args.model, args.device, args.quick, args.min_epochs).parts(root, args.seeds):
                 print(json.dumps({"model": args.model, part: result}), flush=True)
     else:
         subprocess.run([sys.executable, "-m", "pytest", "-q", *TESTS], stdout=sys.stderr, check=True)
