@@ -28,7 +28,8 @@ def listing(values: dict[str, Any]) -> str:
 
 def summary_lines(study: "Study") -> list[tuple[str, str]]:
     """Labels and their texts."""
-    trials, best = study.trials, study.engine.standing()
+    best = study.engine.standing()
+    trials = study.trials  # read second, so that they include the best of a search that is still running
     states = ", ".join(f"{n} {state}" for state, n in Counter(t.state for t in trials).most_common())
     epochs = f"; {study.epochs_spent} epochs" * any(len(trial.curve) > 1 for trial in trials)
     lines = (
