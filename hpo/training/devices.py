@@ -65,3 +65,10 @@ class RandomStream:
         for gpu, state in zip(self.gpus, self.states[1:], strict=True):
             torch.cuda.set_rng_state(state, gpu)
         self.states = current
+
+
+@contextmanager
+def run_state(random: RandomStream, device: torch.device, precision: str) -> Iterator[None]:
+    """A run's own random numbers and precision, whatever mode the caller is in."""
+    with random.active(), torch.autocast(device.type, enabled=False), cuda_flags(precision):
+        yield

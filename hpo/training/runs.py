@@ -67,6 +67,7 @@ class Run:
         self.trainer.validates = settings.stop.needs_validation  # the score is computed apart
         is_accuracy = job.metric == "accuracy" or (job.metric is None and classifies(self.trainer.loss))
         self.metric = job.metric if callable(job.metric) else accuracy if is_accuracy else self.trainer.loss
+        self.scored_on = self.trainer.splits.validation or self.trainer.train
         self.is_mean = not callable(job.metric)  # a metric of the user's may need all the outputs at once
 
     @property
@@ -81,8 +82,7 @@ class Run:
         """The metric on `examples`, by default the validation split. NaN once the run has diverged."""
         if self.diverged:
             return math.nan
-        examples = examples or self.trainer.splits.validation or self.trainer.train
-        return self.trainer.evaluate(examples, self.metric, whole=not self.is_mean)
+        return self.trainer.evaluate(examples or self.scored_on, self.metric, whole=not self.is_mean)
 
     def save(self) -> None:
         if self.trial is not None and not self.diverged:

@@ -19,7 +19,7 @@ from hpo.training.anatomy import has_batch_norm
 from hpo.training.cpu.chain import Chain
 from hpo.training.cpu.pacing import Pacer, is_tiny
 from hpo.training.data import Batch, Examples, Splits, Standardize
-from hpo.training.devices import RandomStream, cuda_flags
+from hpo.training.devices import RandomStream, run_state
 from hpo.training.fastpath import fastest
 from hpo.training.gradcheck import GradientCheck, check_backward
 from hpo.training.loop import Loop
@@ -108,8 +108,7 @@ class Trainer:
     @contextmanager
     def _running(self, training: bool) -> Iterator[None]:
         self.model.train(training)
-        own_precision = torch.autocast(self.device.type, enabled=False)  # whatever mode the caller is in
-        with self.random.active(), own_precision, cuda_flags(self.settings.precision):
+        with run_state(self.random, self.device, self.settings.precision):
             yield
 
     @contextmanager

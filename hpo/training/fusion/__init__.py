@@ -91,15 +91,17 @@ class Fusion:
                 losses, scores = stack.sweep([run.trainer for run in group])
         except torch.OutOfMemoryError:
             self._no_room()
-        for k, (run, loss) in enumerate(zip(group, losses, strict=True)):
-            if stack and math.isfinite(loss):
-                stack.store(k, run.trainer)
-                run.trainer.review(loss)
-            else:
+        found = {}
+        for k, (run, loss, score) in enumerate(zip(group, losses, scores, strict=True)):
+            if not (stack and math.isfinite(loss)):
                 # So even a kernel that let one member's NaN into another's sums could not change a result.
                 run.trainer.epoch()
-        found = zip(group, losses, scores, strict=True) if stack and stack.metric else ()
-        return {run: score for run, loss, score in found if math.isfinite(loss + score) and not run.diverged}
+                continue
+            stack.store(k, run.trainer)
+            run.trainer.review(loss)
+            if stack.metric and math.isfinite(score) and not run.diverged:
+                found[run] = score
+        return found
 
     def _stack(self, kind: Kind, run: Run, count: int) -> Stack | None:
         """One with room for `count` such runs, if they gain by it and it is exact."""

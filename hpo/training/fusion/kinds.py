@@ -59,9 +59,10 @@ class Kind:
 
     def wants_graphs(self, trainer: Trainer) -> bool:
         """A graph replays kernels and runs no Python, so unless asked it records no code of the user's."""
-        asked = trainer.settings.cuda_graphs
-        if trainer.device.type != "cuda" or asked is not None:
-            return trainer.device.type == "cuda" and bool(asked)
+        if trainer.device.type != "cuda":
+            return False
+        if (asked := trainer.settings.cuda_graphs) is not None:
+            return bool(asked)
         if self._graphs is None:
             is_known = is_stock(trainer.model) and (trainer.loss in LOSSES.values() or is_stock(trainer.loss))
             self._graphs = is_known and self.member_bytes(trainer) < SMALL * free_memory(trainer.device)

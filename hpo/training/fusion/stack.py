@@ -7,14 +7,13 @@ writes only tensors that the stack owns, so a CUDA graph of it serves any member
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from functools import partial
 
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call, vmap
 
-from hpo.training.devices import RandomStream, autocast, cuda_flags
+from hpo.training.devices import RandomStream, autocast, run_state
 from hpo.training.fusion.graphs import recorded
 from hpo.training.fusion.stem import with_fused_stem
 from hpo.training.losses import Loss
@@ -40,14 +39,14 @@ class Stack:
         self.knobs = self.theta.new_zeros(5, width, 1)
         self.knobs[3:] = 1
         self.rows = self.train.rows[: self.batch_size].repeat(width, 1).to(self.device)
-        self.validation = like.splits.validation or like.train
+        self.validation = run.scored_on
         self.validation_rows = self.validation.rows.to(self.device).split(like.evaluation_size)
         # The stopping rules that validate may restore earlier weights, and then the member scores itself.
         self.metric = run.metric if run.is_mean and not self.settings.stop.needs_validation else None
 
         sizes = {self.batch_size, len(self.train) % self.batch_size} - {0}
         work: list[Callable[[], None]] = [self._validate, *(partial(self._step, size) for size in sizes)]
-        with RandomStream(0, self.device).active(), self._settled():
+        with run_state(RandomStream(0, self.device), self.device, self.settings.precision):
             self.validate, *steps = recorded(work, self.device) if graphs else work
             if not graphs:
                 steps[0]()
@@ -70,7 +69,7 @@ class Stack:
         self.knobs[0] = 0
         own_rows, own_knobs = self.rows[:count], self.knobs[:, :count]
         # Only a stack of one may draw random numbers, and it draws its member's.
-        with members[0].random.active(), self._settled():
+        with run_state(members[0].random, self.device, self.settings.precision):
             for rows, values in zip(batches, knobs, strict=True):
                 own_rows[:, : rows.shape[1]] = rows
                 own_knobs.copy_(values)
@@ -99,11 +98,6 @@ class Stack:
         parts = flat.split([shape.numel() for shape in self.shapes.values()])
         return {name: part.view(shape) for (name, shape), part in zip(self.shapes.items(), parts, strict=True)}
 
-    @contextmanager
-    def _settled(self) -> Iterator[None]:
-        with torch.autocast(self.device.type, enabled=False), cuda_flags(self.settings.precision):
-            yield
-
     def _measure(self, metric: Loss, theta: Tensor, x: Tensor, y: Tensor, shared: bool = False) -> Tensor:
         """Each member's `metric` on its own batch, or on one that is `shared`."""
 
@@ -119,10 +113,10 @@ class Stack:
 
     @torch.no_grad()
     def _validate(self, batches: int | None = None) -> None:
-        self.scores.zero_()
-        self.model.eval()
-        for rows in self.validation_rows[:batches]:
-            if self.metric:
+        self.scores.zero_()  # even without a metric, as torch warns of an empty graph
+        if self.metric:
+            self.model.eval()
+            for rows in self.validation_rows[:batches]:
                 scores = self._measure(self.metric, self.theta, *self.validation.fetch(rows), shared=True)
                 self.scores.add_(scores, alpha=len(rows))
 
