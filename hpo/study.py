@@ -1,6 +1,7 @@
 """A study: its trials, its recommendation, and ask and tell for those who run their own loop."""
 
 import os
+import pickle
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,17 +14,18 @@ from hpo.execution import loop
 from hpo.execution.call import Call
 from hpo.execution.engine import Engine
 from hpo.execution.executors.numbering import Numbering
+from hpo.execution.faults import LastingFault
 from hpo.problem.goal import Direction, Goal
 from hpo.problem.settings import Settings
 from hpo.problem.space import Params, Space
 from hpo.report import export, files
 from hpo.search.model.evidence import informative
 from hpo.search.model.ranking import model_of
-from hpo.search.scheduler import Resources, Verdict
+from hpo.search.scheduler import Verdict
 from hpo.search.view import StudyView
+from hpo.storage.backend import Backend
+from hpo.storage.location import Folder, open_store
 from hpo.storage.records import Run, State, Trial
-from hpo.storage.resuming import abandoned
-from hpo.storage.sqlite import Store
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -32,7 +34,6 @@ if TYPE_CHECKING:
     from hpo.report.plots.style import Where
     from hpo.search.model.final_score import FinalScoreModel
 
-Folder = str | os.PathLike[str]
 Callback = Callable[["Study", Trial], object]
 
 
@@ -48,12 +49,13 @@ class Study:
         direction: Direction,
         limits: str | Sequence[str] | None = None,
         path: Folder | None = None,
+        storage: str | None = None,
         same_problem: bool = False,
         **settings: Any,
     ) -> None:
         checked, goal = Space(space), Goal(direction, limits)
         Settings.read(settings)  # before a folder is made
-        self._engine = Engine(Store(folder(path)), self._report)
+        self._engine = Engine(open_store(path, storage), self._report)
         self._engine.begin(checked, goal, settings, same_problem=same_problem)
 
     @property
@@ -111,13 +113,15 @@ class Study:
 
         With `epochs`, this may be an earlier trial that has earned a longer run.
         """
-        run = self._engine.start(Resources(), managed=False)
+        if not (run := self._engine.start()):
+            self._engine.owners.reclaim(now=True)  # a process that has only just died may have left one
+            run = self._engine.start()
         return self._engine.history.trials[run.trial] if run else None
 
     def tell(self, trial: Trial | int, score: Any = None) -> None:
         """Finishes a trial. After `trial.report`, the score may be left out."""
         run = self._asked(trial)
-        if run.state != State.RUNNING and run.curve and score is None:
+        if self._is_over(run) and run.curve and score is None:
             return  # `report` has stopped it
         self._require_running(run)
         returned = None if score is None and run.curve else self._engine.goal.read(score)
@@ -214,10 +218,14 @@ class Study:
 
     def _report(self, trial: Trial, score: Any, epoch: int | None) -> None:
         self._require_running(run := self._asked(trial))
+        if run.state == State.INTERRUPTED:  # its asker was taken for dead
+            if run is not self._engine.history.trials[run.trial].runs[-1]:
+                raise Stop  # another process has it now
+            self._engine.take_back(run)
         numbering = Numbering(len(run.curve), run.first)
         numbering.advance(epoch)
         self._engine.number(run, numbering.first)
-        if self._engine.score(run, self._engine.goal.read(score), Resources(), numbering.epoch) is not Verdict.GO_ON:
+        if self._engine.score(run, self._engine.goal.read(score), epoch=numbering.epoch) is not Verdict.GO_ON:
             self._engine.end(run, State.STOPPED)
             raise Stop
 
@@ -237,54 +245,78 @@ class Study:
         known = isinstance(number, int) and 0 <= number < len(trials)
         if not known or (isinstance(trial, Trial) and trial.run.seed != trials[number].run.seed):
             raise UsageError(f"{trial!r} is not a trial of this study. Pass what study.ask() gave, or its number.")
-        return trials[number].runs[-1]
+        # A trial that was reclaimed may have been handed out twice, and then takes an answer from each asker.
+        runs = trials[number].runs
+        untold = [run for run in runs if not run.managed and not self._is_over(run)]
+        own = [run for run in runs if self._engine.owners.is_own(run)][-1:]
+        return ([run for run in own if run in untold] or untold or runs)[-1]
+
+    def _is_over(self, run: Run) -> bool:
+        return run.state != State.RUNNING and not (run.state == State.INTERRUPTED and run.owner and not run.managed)
 
     def _require_running(self, run: Run) -> None:
-        if run.state != State.RUNNING:
+        if self._is_over(run):
             raise UsageError(f"Trial {run.trial} is already {run.state}. For another result, use study.add.")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A copy lives in memory: a connection can't be pickled."""
-        return _from_events, (self._engine.store.read(0),)
+        """A stored study is opened again, with this one's choices and settings. One in memory is copied."""
+        import cloudpickle
+
+        engine = self._engine
+        if not self.path:
+            return over, (engine.store,)
+        return _reopened, (
+            engine.store,
+            cloudpickle.dumps((self.space, engine.goal, engine.settings)),
+            engine.read_only,
+        )
 
     def __repr__(self) -> str:
         return f"Study({len(self.trials)} trials over {', '.join(self.space)}; {self.direction})"
 
 
-def load(path: Folder) -> Study:
-    """Opens a stored study, also while it runs. Looking at it writes nothing, and runs no stored code."""
-    study = over(Store(folder(path), create=False))
+def load(path: Folder, storage: str | None = None) -> Study:
+    """Opens a stored study, also while it runs. Looking at it writes nothing, and runs no stored code.
+
+    A study on a server needs `storage` only where its folder is missing, or to give a password.
+    """
+    study = over(open_store(path, storage, create=False))
     engine = study._engine
     if not engine.history.calls:
         raise StoreError(f"The study in {study.path} has not begun. Run it first.")
     engine.read_only = True
-    if abandoned(engine.history) and not engine.store.claimed():  # its search was killed, or has just ended
-        engine.sync()
-        for event in abandoned(engine.history):
-            engine.history.apply(event)
+    engine.owners.presume()
     return study
 
 
 # The rest is for hpo's other packages, which have no other way to a study's engine.
 
 
-def folder(path: Folder | None) -> Path | None:
-    if path is not None and not isinstance(path, str | os.PathLike):
-        raise UsageError(f"path must name a folder, such as runs/mnist (got {path!r}).", "path")
-    return None if path is None else Path(path).expanduser().absolute()
+def follow(study: Study) -> int:
+    """Brings a loaded study up to date, and returns a number that grows whenever the study has changed.
+
+    It reads only the new events, writes nothing, and holds no lock but for the instant of that read.
+    """
+    engine = study._engine
+    with engine.journal.lock:
+        engine.owners.presume()
+        if engine.call is not engine.history.calls[-1]:
+            engine.use_latest_call()
+        return engine.journal.length + len(engine.history.changes)
 
 
-def over(store: Store) -> Study:
+def over(store: Backend) -> Study:
     """The study that `store` holds, which may be none yet."""
     study = Study.__new__(Study)
     study._engine = Engine(store, study._report)
     return study
 
 
-def _from_events(events: list[dict[str, Any]]) -> Study:
-    store = Store(None)
-    store.append(events)
-    return over(store)
+def _reopened(store: Backend, problem: bytes, read_only: bool) -> Study:
+    study = over(store)
+    study._engine.use(*pickle.loads(problem))
+    study._engine.read_only = read_only
+    return study
 
 
 def view(study: Study) -> StudyView:
@@ -306,8 +338,8 @@ def findings(study: Study, first: int | None = None) -> "Findings":
     return Findings(snapshot(study, with_model=first is None), first)
 
 
-def optimize(study: Study, call: Call, callbacks: Sequence[Callback]) -> list[int]:
-    """Runs a call of `tune`, and stores its result. Returns the signals that came meanwhile."""
+def optimize(study: Study, call: Call, callbacks: Sequence[Callback], signals: list[int]) -> None:
+    """Runs a call of `tune`, and stores its result. `signals` fills with those that come meanwhile."""
 
     def on_run_end(trial: Trial) -> None:
         for callback in callbacks:
@@ -315,26 +347,44 @@ def optimize(study: Study, call: Call, callbacks: Sequence[Callback]) -> list[in
 
     engine = study._engine
     study.interrupted = engine.read_only = False
-    with loop.claimed(engine):
-        study.interrupted, signals = loop.search(engine, call, on_run_end)
-        best = snapshot(study, with_model=not study.interrupted).best
-        test = call.objective.hook("test")
-        if best and test and best.test_score is None and not study.interrupted and best.dir.is_dir():
-            score = float(test(best.dir, **best.params, **call.objective.options))
-            engine.record_test(study.trials[best.number].run, score)
-        if study.path:
-            files.write(study.path / "result.json", export.result(snapshot(study)), study.path)
-    return signals
+    try:
+        loop.search(engine, call, on_run_end, signals)
+    except LastingFault as fault:
+        fault.study = study
+        raise
+    is_last = not engine.owners.has_company  # of the searches that share a study, the last to end tests the winner
+    best = snapshot(study, with_model=True).best
+    test = call.objective.hook("test")
+    if best and test and best.test_score is None and is_last and best.dir.is_dir():
+        score = float(test(best.dir, **best.params, **call.objective.options))
+        engine.record_test(study.trials[best.number].run, score)
+    _write_result(study)
+
+
+def break_off(study: Study, space: Space, goal: Goal, settings: Mapping[str, Any]) -> None:
+    """After Ctrl-C at any moment of a call of `tune`, even before it had begun."""
+    study.interrupted, engine = True, study._engine
+    engine.sync()
+    if not engine.history.calls:
+        engine.begin(space, goal, settings)
+    elif not engine.call:
+        engine.use_latest_call()
+    _write_result(study)
+
+
+def _write_result(study: Study) -> None:
+    if study.path:
+        files.write(study.path / "result.json", export.result(snapshot(study)), study.path)
 
 
 def replay(study: Study, trial: Trial, scores: Sequence[Any], state: State, error: str | None) -> None:
     """Records how an adopted trial went in another tool, whatever our scheduler would have done with it."""
     engine = study._engine
     for score in scores:
-        engine.score(trial.run, engine.goal.read(score), Resources())
+        engine.score(trial.run, engine.goal.read(score))
     engine.end(trial.run, state, error)
 
 
 def restore_choices(study: Study, space: Mapping[str, Any]) -> None:
     """A pickled study knows a choice such as a class only by its name."""
-    study._engine.restore_choices(Space(space))
+    study._engine.use(Space(space), study._engine.goal, study._engine.settings)

@@ -2,10 +2,12 @@
 
 import signal
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from hpo.checks import flag, number
 from hpo.errors import UsageError
+from hpo.execution import interrupts
 from hpo.execution.call import Call
 from hpo.execution.executors.choose import Execution
 from hpo.execution.executors.placement import Devices
@@ -14,8 +16,9 @@ from hpo.problem.objective import Objective
 from hpo.problem.settings import Epochs, Settings
 from hpo.problem.space import Space
 from hpo.report import terminal
-from hpo.storage.sqlite import Store
-from hpo.study import Callback, Folder, Study, folder, optimize, over, snapshot
+from hpo.storage.lease import LEASE
+from hpo.storage.location import Folder, check_storage, folder, open_store, without_passwords
+from hpo.study import Callback, Study, break_off, optimize, over, snapshot
 
 
 def tune(
@@ -42,6 +45,9 @@ def tune(
     classic: Mapping[str, float] | None = None,
     seed: int | None = None,
     path: Folder | None = None,
+    storage: str | None = None,
+    shared: bool = False,
+    lease: float = LEASE,
     study: Study | None = None,
     same_problem: bool = False,
     workers: int | None = None,
@@ -71,14 +77,24 @@ def tune(
         raise UsageError("callbacks must be a list of functions that take (study, trial).", "callbacks")
     if not isinstance(notes, str | None):
         raise UsageError(f"notes must be text (got {notes!r}).", "notes")
-    function = Objective(objective, options, checked)
-    execution.check(function)
+    notes, lease = notes and without_passwords(notes), number("lease", lease, 0.1)
+    _check_place(study, path, storage, shared)
 
-    study = _open(study, path)
-    call = Call(function, checked, goal, settings, timeout, execution, same_problem, progress, notes)
-    signals = optimize(study, call, callbacks)
-    if progress:
-        terminal.summarise(snapshot(study))
+    with interrupts.noted() as signals:
+        try:
+            function = Objective(objective, options, checked)
+            execution.check(function)
+            study = study or over(open_store(path, storage))
+            call = Call(
+                function, checked, goal, settings, timeout, execution, same_problem, progress, notes, shared, lease
+            )
+            optimize(study, call, callbacks, signals)
+        except KeyboardInterrupt:
+            study = study or over(open_store(path, storage))
+            break_off(study, checked, goal, settings)
+        if progress:
+            with suppress(KeyboardInterrupt):
+                terminal.summarise(snapshot(study))
     if signal.SIGTERM in signals:
         raise SystemExit(128 + signal.SIGTERM)
     return study
@@ -93,9 +109,10 @@ def check_budget(settings: Mapping[str, Any], timeout: float | None) -> Settings
     return checked
 
 
-def _open(study: Study | None, path: Folder | None) -> Study:
-    if study is None:
-        return over(Store(folder(path)))
-    if not isinstance(study, Study) or folder(path) not in (None, study.path):
+def _check_place(study: Study | None, path: Folder | None, storage: str | None, shared: bool) -> None:
+    flag("shared", shared)
+    if study is not None and (not isinstance(study, Study) or storage or folder(path) not in (None, study.path)):
         raise UsageError("study must be a Study, and keeps its own path. To resume a folder, give path alone.")
-    return study
+    check_storage(storage, path)
+    if not (study.path if study else folder(path)) and shared:
+        raise UsageError("shared needs a path, the same for every search, such as runs/mnist.", "shared")

@@ -86,8 +86,7 @@ def store(trials: int, size: int) -> None:
         else:
             study._engine.end(trial.run, State.FINISHED if length == EPOCHS else State.STOPPED)
     _ = study.best  # as at the end of a search
-    with (disk := Store(Path("study").absolute())).transaction():  # one write, not a sync for each event
-        disk.append(study._engine.store.read(0))
+    Store(Path("study").absolute()).append(study._engine.store.read(0), after=0)  # one write, not one for each event
     if size == len(space()):
         storage = optuna.storages.RDBStorage("sqlite:///optuna.db", engine_kwargs={"creator": _unsynced})
         to_optuna(study, storage, "study")

@@ -21,3 +21,5 @@ class Call:
     same_problem: bool
     progress: bool
     notes: str | None
+    shared: bool
+    lease: float

@@ -1,12 +1,16 @@
-"""Records what the search decides. Each step reads what others have written, decides, and commits as one."""
+"""Records what the search decides.
+
+Each step reads what others have written, decides with no lock held, and commits if the decision still stands.
+"""
 
 import secrets
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from hpo.execution.races import Basis
 from hpo.problem.goal import Goal, Metrics
 from hpo.problem.settings import Settings
 from hpo.problem.space import Params, Space
@@ -15,30 +19,33 @@ from hpo.search import policy, scheduler
 from hpo.search.recommend import recommend
 from hpo.search.samplers import Proposal
 from hpo.search.scheduler import Resources, Step, Verdict
+from hpo.search.scheduler.budget import epochs_left
 from hpo.search.table import TrialTable
 from hpo.search.view import StudyView
 from hpo.storage import environment, events, resuming
+from hpo.storage.backend import Backend
 from hpo.storage.folders import RunFolders
 from hpo.storage.history import History
 from hpo.storage.journal import Journal
+from hpo.storage.owners import Owners
 from hpo.storage.records import Origin, Remedy, Run, State, Trial
-from hpo.storage.sqlite import Store
 
 
 class Engine:
     goal: Goal
     settings: Settings
 
-    def __init__(self, store: Store, report: Callable[[Trial, Any, int | None], None]) -> None:
+    def __init__(self, store: Backend, report: Callable[[Trial, Any, int | None], None]) -> None:
         self.store, self.folders = store, RunFolders(store.folder)
         self.history = History(report, self.folders.of)
-        self._journal = Journal(store, self.history)
-        self.sync = self._journal.sync
+        self.journal = Journal(store, self.history)
+        self.sync, self._commit, self.owners = self.journal.sync, self.journal.commit, Owners(self.journal)
         self.read_only = False
+        self.call: events.CallBegan | None = None  # the one whose space, goal and settings are in use
         self.early_end: policy.EarlyEnd | None = None  # why no more trials start, if the budget is not the reason
+        self._salt = 0  # for the proposals' seed, once another process has proposed the same
         if self.history.calls:
-            call = self.history.calls[-1]
-            self._use(self.history.space, Goal(call.direction, call.limits), Settings.read(call.settings))
+            self.use_latest_call()
 
     def view(self) -> StudyView:
         """The study as this process last read it."""
@@ -56,76 +63,132 @@ class Engine:
         execution: dict[str, str] | None = None,
         notes: str | None = None,
     ) -> list[str]:
-        """Records what this call sets out to do. Returns the edits that it finds, in words."""
-        with self._journal.writing() as new:
+        """Records what this call sets out to do, and lets its search in. Returns the edits that it finds, in words."""
+
+        def build() -> Iterator[events.Event]:
             stored = self.history.calls[-1] if self.history.calls else None
             seed = stored.settings["seed"] if stored else secrets.randbits(31)
-            checked = Settings.read({"seed": seed} | {k: v for k, v in settings.items() if v is not None})
             call = events.CallBegan(
                 space=space.to_json(),
                 direction=goal.direction,
                 limits=[str(limit) for limit in goal.limits],
-                settings=checked.to_json(),
+                settings=Settings.read({"seed": seed} | given).to_json(),
                 objective=objective or (stored.objective if stored else None),
                 environment=environment.describe(),
                 execution=execution,
                 notes=notes,
             )
             edits = []
-            if stored and self.history.scored:
+            if stored and (self.history.scored or (objective and self.owners.has_company)):
                 edits = resuming.compare(stored, call, same_problem, self.store.folder)
-            new.append(replace(call, edition=self.history.edition + bool(edits), edits=edits))
+            yield replace(call, edition=self.history.edition + bool(edits), edits=edits)
             if objective:
-                new += resuming.abandoned(self.history) + resuming.forgiven(self.history, edited=bool(edits))
-        self._use(space, goal, checked)
-        return edits
+                yield from self.owners.joining(edited=bool(edits))
+                yield from resuming.forgiven(self.history, edited=bool(edits))
 
-    def _use(self, space: Space, goal: Goal, settings: Settings) -> None:
+        given = {name: value for name, value in settings.items() if value is not None}
+        with self.journal.lock:
+            self._commit(build)
+            call = self.history.calls[-1]
+            self.use(space, goal, Settings.read({"seed": call.settings["seed"]} | given))
+        return call.edits
+
+    def use(self, space: Space, goal: Goal, settings: Settings) -> None:
         self.history.use(space)
-        self.goal, self.settings, self.early_end = goal, settings, None
-        self._table = TrialTable(self.history, goal, settings)
+        self.goal, self.settings, self.early_end, self._salt = goal, settings, None, 0
+        self._table, self.call = TrialTable(self.history, goal, settings), self.history.calls[-1]
 
-    def restore_choices(self, space: Space) -> None:
-        self._use(space, self.goal, self.settings)
+    def use_latest_call(self) -> None:
+        call = self.history.calls[-1]
+        self.use(Space.from_json(call.space), Goal(call.direction, call.limits), Settings.read(call.settings))
 
-    def release(self) -> None:
-        """Ends a call of `tune`, and with it the runs that its process held."""
-        with self._journal.writing() as new:
-            new += resuming.abandoned(self.history)
-            if (device := environment.device()) != self.history.calls[-1].environment["device"]:
-                new.append(events.DeviceUsed(device))
+    def record_device(self) -> None:
+        if (device := environment.device()) != self.history.calls[-1].environment["device"]:
+            self._commit(lambda: [events.DeviceUsed(device)])
 
     # Runs
 
-    def start(self, resources: Resources, managed: bool, remedy: Remedy | None = None, behind: int = 0) -> Run | None:
-        """Starts or resumes whatever deserves it most.
+    def start(
+        self,
+        resources: Callable[[], Resources] = Resources,
+        remedy: Remedy | None = None,
+        behind: Callable[[], Mapping[int, int]] = dict,
+    ) -> Run | None:
+        """Starts or resumes whatever deserves it most: for the search that is under way, and else for an asker.
 
-        `remedy` is stored with a rerun. `behind` epochs of the budget are kept for going on from an old checkpoint.
+        `remedy` is stored with a rerun. `behind` gives the epochs that each resumable run's checkpoint lacks.
         """
-        with self._journal.writing() as new:
-            step, proposal, self.early_end = policy.decide(self._view_owing(behind), resources, self.early_end)
-            if not step:
-                return None
-            if proposal and proposal.fits:
-                new.append(events.ModelFitted(proposal.fits))
-            promoted = step.trial.run if step.trial and not step.repeat else None
-            event: events.RunResumed | events.RunStarted
-            if promoted and promoted.id in resources.resumable:
-                event = events.RunResumed(promoted.id, step.until)
-            else:
-                event = self._run_started(step, proposal, managed)
-                if promoted:
-                    self.folders.move_aside(promoted)
-                    event.remedy = remedy if promoted.edition == self.history.edition else None
-            new.append(event)
-        return self.history.runs[event.run]
+        with self.journal.lock:
+            self.owners.reclaim()
+            while True:
+                self.sync()
+                self.owners.fence()
+                available, lags = resources(), behind()
+                lag = max(lags.values(), default=0)
+                basis = Basis(view := self._planning_view(lag), self.history.changes)
+                step, proposal, self.early_end = policy.decide(view, available, self.early_end)
+                if not step:
+                    return None
+                earlier = step.trial.run if step.trial and not step.repeat else None
+                if earlier and earlier.id in available.resumable:
+                    resumed = events.RunResumed(earlier.id, step.until, self.owners.id, lags.get(earlier.id, 0))
+                    run = self._resume(basis, step, resumed, lag)
+                else:
+                    is_rerun = earlier and earlier.edition == self.history.edition
+                    run = self._launch(basis, step, proposal, remedy if is_rerun else None, lag)
+                    if run and earlier:
+                        self.folders.move_aside(earlier)
+                if run:
+                    return run
+                if proposal and proposal.origin != Origin.INITIAL:
+                    self._salt = secrets.randbits(31)
 
-    def _view_owing(self, epochs: int) -> StudyView:
-        """Until a run has finished, a result matters more than the last few epochs of the budget."""
+    def start_check(self, step: Step) -> Run:
+        """Runs a trial again on its own seed, to see whether the machine still can."""
+        assert step.trial
+        seed = step.trial.record.seed
+
+        def build() -> Iterator[events.RunStarted]:
+            self.owners.fence()
+            yield replace(self._run_started(step, None, self.owners.id), seed=seed, check=True)
+
+        return self.history.runs[self._commit(build)[0].run]
+
+    def _planning_view(self, behind: int = 0) -> StudyView:
+        """`behind` epochs are kept for going on from an old checkpoint, unless the search still lacks a result.
+
+        A trial that was asked for keeps its epochs too, but nothing waits for one that may be told next week.
+        """
         view = self.view()
-        return replace(view, spent=view.spent + epochs) if epochs and len(view.finalists()) else view
+        owed = sum(run.behind for run in view.running) + (behind if behind and len(view.finalists()) else 0)
+        awaited = tuple(filter(self.owners.is_awaited, view.running))
+        if len(awaited) < len(view.running) and view.settings.total_epochs:
+            owed += int(epochs_left(replace(view, running=awaited)) - epochs_left(view))
+        settings = replace(view.settings, seed=view.settings.seed ^ self._salt) if self._salt else view.settings
+        return replace(view, running=awaited, spent=view.spent + owed, settings=settings)
 
-    def _run_started(self, step: Step, proposal: Proposal | None, managed: bool) -> events.RunStarted:
+    def _resume(self, basis: Basis, step: Step, event: events.RunResumed, behind: int = 0) -> Run | None:
+        def build() -> Iterator[events.Event]:
+            self.owners.fence()
+            if basis.is_current or basis.holds(self._planning_view(behind), step):
+                yield event
+
+        return self.history.runs[event.run] if self._commit(build, durable=False) else None
+
+    def _launch(
+        self, basis: Basis, step: Step, proposal: Proposal | None, remedy: Remedy | None, behind: int
+    ) -> Run | None:
+        def build() -> Iterator[events.Event]:
+            self.owners.fence()
+            if basis.is_current or basis.holds(self._planning_view(behind), step, proposal):
+                yield from self.owners.asking()
+                if proposal and proposal.fits:
+                    yield events.ModelFitted(proposal.fits)
+                yield replace(self._run_started(step, proposal, self.owners.id), remedy=remedy)
+
+        return self.history.runs[-1] if self._commit(build, durable=not self.owners.search) else None
+
+    def _run_started(self, step: Step, proposal: Proposal | None, owner: str | None) -> events.RunStarted:
         if trial := step.trial:
             number, params = trial.number, trial.params
             seed = self._seed(number, len(trial.runs)) if step.repeat else trial.run.seed
@@ -134,7 +197,9 @@ class Engine:
             number, params = len(self.history.trials), proposal.params
             seed = self._seed(number, 0)
         epochs = self.settings.length(params)
+        managed = bool(owner and self.owners.search)
         event = events.RunStarted(len(self.history.runs), number, seed, epochs, step.until, step.repeat, managed)
+        event.owner = owner
         if proposal:
             event.params = {name: to_json(value) for name, value in params.items()}
             event.origin = proposal.origin
@@ -148,26 +213,43 @@ class Engine:
     def number(self, run: Run, first: int | None) -> None:
         """Records what the objective calls its first epoch, if that is news."""
         if first is not None and first != run.first:
-            with self._journal.writing() as new:
-                new.append(events.RunNumbered(run.id, first))
+            self._write(run, lambda: [events.RunNumbered(run.id, first)])
+
+    def _write(self, run: Run, build: Callable[[], Iterable[events.Event]], durable: bool = False) -> None:
+        """Events of a run, unless it has been taken from this process."""
+
+        def fenced() -> Iterable[events.Event]:
+            self.owners.fence(run)
+            return build()
+
+        self._commit(fenced, durable)
 
     def score(
-        self, run: Run, metrics: Metrics, resources: Resources, epoch: int | None = None, remedy: Remedy | None = None
+        self,
+        run: Run,
+        metrics: Metrics,
+        resources: Callable[[], Resources] = Resources,
+        epoch: int | None = None,
+        remedy: Remedy | None = None,
     ) -> Verdict:
         """Records an epoch, by default the next, and says what becomes of the run. Unless it goes on, the caller
         ends it. `remedy` is stored with an epoch that was trained again."""
-        with self._journal.writing() as new:
-            new += self._scored(run, epoch or len(run.curve) + 1, metrics, remedy)
-        if self.goal.diverged(metrics):
-            return Verdict.WAIT
-        if not scheduler.is_due(run, resources):
-            return Verdict.GO_ON
-        with self._journal.writing() as new:
-            view = self.view()
-            verdict, step = scheduler.judge(view, run, resources, policy.may_start(view, self.early_end))
-            if step:
-                new.append(events.RunResumed(run.id, step.until))
-        return verdict
+        with self.journal.lock:
+            self.owners.reclaim()
+            self._write(run, lambda: self._scored(run, epoch or len(run.curve) + 1, metrics, remedy))
+            if self.goal.diverged(metrics) or (run.check and len(run.curve) == run.until):
+                return Verdict.WAIT
+            while scheduler.is_due(run, available := resources()):
+                basis = Basis(view := self._planning_view(), self.history.changes)
+                verdict, step = scheduler.judge(view, run, available, policy.may_start(view, self.early_end))
+                if not step or self._resume(basis, step, events.RunResumed(run.id, step.until)):
+                    return verdict
+        return Verdict.GO_ON
+
+    def take_back(self, run: Run) -> None:
+        """A trial whose asker was taken for dead goes on after all."""
+        with self.journal.lock:
+            self._commit(lambda: [*self.owners.asking(), events.RunResumed(run.id, run.until, self.owners.id)])
 
     def _scored(self, run: Run, epoch: int, metrics: Metrics, remedy: Remedy | None) -> Iterator[events.Event]:
         if epoch <= len(run.curve):
@@ -178,20 +260,30 @@ class Engine:
             yield events.RunResumed(run.id, epoch if epoch < (run.epochs or 0) else None)
 
     def end(self, run: Run, state: State, error: str | None = None, returned: Metrics | None = None) -> None:
-        with self._journal.writing() as new:
+        def build() -> Iterator[events.Event]:
             if returned is not None and returned != run.metrics:  # after reports, it amends the last
-                new.append(events.EpochScored(run.id, max(len(run.curve), 1), returned))
-            new.append(self._run_ended(run.id, returned or run.metrics, state, error))
+                yield events.EpochScored(run.id, max(len(run.curve), 1), returned)
+            yield self._run_ended(run.id, returned or run.metrics, state, error)
+
+        self._write(run, build, durable=not run.managed)
+
+    def excuse(self, refunds: Mapping[Run, int]) -> None:
+        """These runs failed through a fault of the machine. They count as cut off, and their epochs are given back."""
+        failed = [run for run in refunds if run.state == State.FAILED]
+        self._commit(lambda: [events.RunEnded(run.id, State.INTERRUPTED, run.error, refunds[run]) for run in failed])
 
     def add(self, params: Params, scores: list[Metrics]) -> Trial:
         """A trial that something else chose. Without scores, it is left running."""
-        with self._journal.writing() as new:
-            start = self._run_started(Step(), Proposal(params, Origin.ADDED), managed=False)
-            new.append(start)
-            new += [events.EpochScored(start.run, epoch, metrics) for epoch, metrics in enumerate(scores, 1)]
+
+        def build() -> Iterator[events.Event]:
+            yield (start := self._run_started(Step(), Proposal(params, Origin.ADDED), owner=None))
+            yield from (events.EpochScored(start.run, epoch, metrics) for epoch, metrics in enumerate(scores, 1))
             if scores:
-                new.append(self._run_ended(start.run, scores[-1], State.FINISHED, None))
-        return self.history.trials[start.trial]
+                yield self._run_ended(start.run, scores[-1], State.FINISHED, None)
+
+        with self.journal.lock:
+            self._commit(build)
+            return self.history.trials[-1]
 
     def _run_ended(self, run: int, metrics: Metrics, state: State, error: str | None) -> events.RunEnded:
         if metrics and (name := self.goal.diverged(metrics)):
@@ -213,11 +305,11 @@ class Engine:
         if self.read_only:
             self.history.recommendation = recommend(self.view())
             return self.history.recommendation
-        with self._journal.writing() as new:
-            if chosen := recommend(self.view()):
-                new.append(chosen)
-        return chosen
+        with self.journal.lock:
+            basis = Basis(view := self.view(), self.history.changes)
+            chosen = recommend(view)
+            self._commit(lambda: [chosen] if chosen and basis.is_current and not self.history.recommendation else [])
+            return self.history.recommendation or chosen
 
     def record_test(self, run: Run, score: float) -> None:
-        with self._journal.writing() as new:
-            new.append(events.WinnerTested(run.id, score))
+        self._commit(lambda: [events.WinnerTested(run.id, score)])

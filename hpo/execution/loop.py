@@ -1,53 +1,70 @@
 """The one tuning loop: it hands the study's next run to an executor, and records what comes back."""
 
 import math
+import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable
+from contextlib import closing
 
 from hpo.errors import UsageError
-from hpo.execution import interrupts
 from hpo.execution.call import Call
 from hpo.execution.checkpoints.resumption import Resumption
 from hpo.execution.engine import Engine
 from hpo.execution.executors.protocol import Executor, Job, Outcome, Reply, Score
 from hpo.execution.failures import Failures
+from hpo.execution.faults import Faults
 from hpo.report.progress import Progress
 from hpo.search.scheduler import Resources, Verdict, clock
-from hpo.storage.records import Run, State, Trial
+from hpo.storage.lease import LeaseLost
+from hpo.storage.owners import Rivals
+from hpo.storage.records import Role, Run, State, Trial
+
+NAPS = 0.02, 1.0  # the shortest and the longest between looks at what other searches have done, in seconds
+GRACE = 3.0  # seconds in which nobody runs anything, before a shared search gives up the runs that it has paused
 
 
-@contextmanager
-def claimed(engine: Engine) -> Iterator[None]:
-    """Makes this the folder's one search."""
-    with engine.store.claim() as granted:
-        if not granted:
-            engine.sync()
-            searches = [call.environment for call in engine.history.calls if call.execution is not None]
-            holder = f"process {searches[-1]['pid']} on {searches[-1]['host']}" if searches else "another process"
-            raise UsageError(
-                f"{engine.store.folder} is in use by {holder}. Wait for it, stop it, or give another path."
-            )
-        yield
-
-
-def search(engine: Engine, call: Call, on_run_end: Callable[[Trial], None]) -> tuple[bool, list[int]]:
-    """Runs a call to the end of its budget. Returns whether it was interrupted, and the signals that came."""
-    objective, execution = call.objective, call.execution
-    edits = engine.begin(
-        call.space, call.goal, call.settings, objective.describe(), call.same_problem, execution.describe(), call.notes
-    )
-    with closing(Progress(engine.view, call.progress, call.timeout)) as progress, interrupts.noted() as signals:
-        progress.edited(edits)
-        loop = Loop(engine, call, progress, on_run_end, signals)
+def search(engine: Engine, call: Call, on_run_end: Callable[[Trial], None], signals: list[int]) -> None:
+    """Runs a call to the end of its budget."""
+    deadline = time.monotonic() + (call.timeout or math.inf)
+    while True:
         try:
-            with execution.executor(objective, call.goal, loop, stored=bool(engine.store.folder)) as executor:
-                loop.run(executor)
-        except KeyboardInterrupt:
-            return True, signals
-        finally:
-            engine.release()
-    return False, signals
+            with engine.owners.searching(Role.SHARED if call.shared else Role.ALONE, call.lease):
+                _take_part(engine, call, on_run_end, signals, deadline)
+                had_paused = any(map(engine.owners.is_own, engine.history.held.values()))
+            # What the others make of the runs that it has let go of may be work for this process too.
+            if not (had_paused and engine.owners.other_searches) or time.monotonic() >= deadline:
+                return
+        except LeaseLost:
+            if not call.shared:
+                raise
+            _say("This search was silent for longer than its lease, so others have its runs. It joins them again.")
+
+
+def _take_part(
+    engine: Engine, call: Call, on_run_end: Callable[[Trial], None], signals: list[int], deadline: float
+) -> None:
+    edits = _begin(engine, call)
+    with closing(Progress(engine.view, call.progress, call.timeout)) as progress:
+        progress.edited(edits)
+        loop = Loop(engine, call, progress, on_run_end, signals, deadline)
+        with call.execution.executor(call.objective, call.goal, loop, stored=bool(engine.store.folder)) as executor:
+            loop.run(executor)
+    engine.record_device()
+
+
+def _begin(engine: Engine, call: Call) -> list[str]:
+    objective, execution = call.objective.describe(), call.execution.describe()
+    while True:
+        try:
+            return engine.begin(
+                call.space, call.goal, call.settings, objective, call.same_problem, execution, call.notes
+            )
+        except Rivals as rivals:
+            engine.owners.outwait(rivals, _say)
+
+
+def _say(text: str) -> None:
+    print(text, file=sys.stderr)
 
 
 class Loop:
@@ -58,35 +75,78 @@ class Loop:
         progress: Progress,
         on_run_end: Callable[[Trial], None],
         signals: list[int],
+        deadline: float,
     ) -> None:
         self._engine, self._history = engine, engine.history
         self._progress, self._on_run_end, self._signals = progress, on_run_end, signals
-        self._timeout = call.timeout or math.inf
-        self._deadline = time.monotonic() + self._timeout
+        self._timeout, self._deadline = call.timeout or math.inf, deadline
         self._out_of_time: set[int] = set()
-        self._failures = Failures()
+        self._failures, self._faults = Failures(), Faults()
         self._resumption = Resumption(call, engine.view, engine.folders)
         self._keeper = self._resumption.keeper
+        self._followed = len(self._history.changes)
 
     def run(self, executor: Executor) -> None:
         self._executor = executor
         while True:
-            # Errors come back sooner than scores, so the runs under way are heard out before giving up.
-            may_start = executor.has_room and not self._failures.hopeless()
-            if may_start and (run := self._start()):
+            if executor.has_room and (run := self._start()):
                 self._progress.update(run)
+                self._faults.launched(run)
                 executor.submit(self._job(run))
             elif executor.busy:
                 executor.wait()
-            else:
+            elif self._faults.is_lasting or not self._wait_for_others():
                 break
+        if self._faults.is_lasting:
+            self._engine.excuse(self._faults.refunds)
+            raise self._faults.error()
         self._failures.check(has_result=any(trial.state == State.FINISHED for trial in self._history.trials))
         self._progress.ended_early(self._engine.early_end)
 
     def _start(self) -> Run | None:
-        return self._engine.start(self._resources(), True, self._resumption.rerun_remedy, self._keeper.behind)
+        if self._faults.is_checking or self._faults.is_lasting:
+            return None
+        if run := self._start_check(ending=False):
+            return run
+        # Errors come back sooner than scores, so the runs under way are heard out before giving up.
+        if not self._failures.hopeless():
+            run = self._engine.start(self._resources, self._resumption.rerun_remedy, lambda: self._keeper.behind)
+        return run or self._start_check(ending=not self._executor.busy)
+
+    def _start_check(self, ending: bool) -> Run | None:
+        is_due = self._faults.is_due(ending) and time.monotonic() < self._deadline
+        step = self._faults.check(self._engine.view()) if is_due else None
+        return self._engine.start_check(step) if step else None
+
+    def _wait_for_others(self) -> bool:
+        """With nothing to do, until a run of another search has started or ended. False if there is none to wait for.
+
+        Its result may earn a promotion, and if its process dies, someone must take over.
+        """
+        held = [run for run in self._history.held.values() if run.managed]
+        theirs = [run for run in held if not self._engine.owners.is_own(run)]
+        if not theirs:
+            return False
+        # Searches that only hold paused runs would wait for each other for ever.
+        is_stalemate = len(theirs) < len(held) and not any(run.state == State.RUNNING for run in theirs)
+        since, before = time.monotonic(), self._activity()
+        end = min(self._deadline, since + GRACE) if is_stalemate else self._deadline
+        while (now := time.monotonic()) < end:
+            time.sleep(min(max((now - since) / 4, NAPS[0]), NAPS[1]))
+            self._engine.owners.reclaim()
+            self._engine.sync()
+            if self._activity() != before:
+                return True
+        return False
+
+    def _activity(self) -> object:
+        return len(self._history.runs), [(run.id, run.state, run.until) for run in self._history.held.values()]
 
     def _resources(self) -> Resources:
+        for number in set(self._history.changes[self._followed :]):
+            if not self._engine.owners.is_own((trial := self._history.trials[number]).run):
+                self._keeper.follow(trial)
+        self._followed = len(self._history.changes)
         resumable = self._executor.resumable | self._keeper.resumable
         return Resources(self._deadline - time.monotonic(), self._timeout, resumable)
 
@@ -100,9 +160,7 @@ class Loop:
         run = self._history.runs[score.run]
         self._resumption.scored(score)
         self._engine.number(run, score.first)
-        verdict = self._engine.score(
-            run, score.metrics, self._resources(), score.epoch, self._resumption.rescore_remedy
-        )
+        verdict = self._engine.score(run, score.metrics, self._resources, score.epoch, self._resumption.rescore_remedy)
         self._progress.update(run)
         if verdict is Verdict.OUT_OF_TIME:
             self._out_of_time.add(run.id)
@@ -134,7 +192,10 @@ class Loop:
         for notice in self._resumption.ended(run, trial.runs, outcome):
             self._progress.notice(notice, topic=notice[:40])
         self._progress.update(run)
-        self._on_run_end(trial)
         raised = outcome.state == State.FAILED and not failed_to_resume
-        self._failures.note(run, raised)
-        self._progress.run_ended(run, raised)
+        self._faults.ended(run, raised)
+        if not (run.check and raised):
+            self._failures.note(run, raised)
+        if not run.check:
+            self._on_run_end(trial)
+            self._progress.run_ended(run, raised)

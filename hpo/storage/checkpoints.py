@@ -1,11 +1,12 @@
 """A run's checkpoints on disk, in `hpo-checkpoint/` within its folder. Nothing outside that is ever deleted.
 
-A checkpoint is a folder of files and a manifest of their checksums. It is written as `partial` and then renamed,
-so a kill leaves either the old one or the new one.
+A checkpoint is a folder of files and a manifest of their checksums. It is written under a name of its own and then
+renamed, so a kill leaves either the old one or the new one, and two writers never mix their files.
 """
 
 import json
 import os
+import secrets
 import shutil
 import zlib
 from collections.abc import Callable
@@ -45,8 +46,8 @@ class RunCheckpoints:
 
     def write(self, epoch: int, save: Callable[[Path], None], final: bool, sync: bool) -> Checkpoint:
         """`save` fills an empty folder. With `sync`, the files also outlast a power cut."""
-        partial, folder = self._root / PARTIAL, self._root / (FINAL if final else f"epoch{epoch}")
-        _remove(partial)
+        partial = self._root / f"{PARTIAL}-{secrets.token_hex(4)}"
+        folder = self._root / (FINAL if final else f"epoch{epoch}")
         try:
             partial.mkdir(parents=True)
             save(partial)
@@ -66,6 +67,12 @@ class RunCheckpoints:
         for folder in self._root.glob("*") if kept else [self._root]:
             if not kept or folder != kept.folder:
                 _remove(folder)
+
+    def drop_before(self, kept: Checkpoint) -> None:
+        """Never a later one, which is another process's if this one has lost the run without knowing."""
+        for each in filter(None, map(self._read, self._root.glob("epoch*"))):
+            if each.epoch < kept.epoch:
+                _remove(each.folder)
 
     def _read(self, folder: Path) -> Checkpoint | None:
         with suppress(OSError, ValueError, LookupError, TypeError):

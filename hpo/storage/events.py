@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar
 
 from hpo.problem.goal import Direction, Metrics
-from hpo.storage.records import Origin, Remedy, State, Topic
+from hpo.storage.records import Origin, Remedy, Role, State, Topic
 
 Body = dict[str, Any]  # an event as it is stored
 
@@ -45,6 +45,8 @@ class RunStarted(Event):
     params: dict[str, Any] | None = None  # a trial's first run has these two
     origin: Origin | None = None
     remedy: Remedy | None = None  # for a rerun
+    owner: str | None = None
+    check: bool = False
 
     def __post_init__(self) -> None:
         self.origin = self.origin and Origin(self.origin)
@@ -86,6 +88,8 @@ class RunResumed(Event):
     kind = "resume"
     run: int
     until: int | None
+    owner: str | None = None  # None where it goes on as it stands
+    behind: int = 0  # the epochs that its checkpoint lacks
 
 
 @dataclass(slots=True)
@@ -94,6 +98,7 @@ class RunEnded(Event):
     run: int
     state: State
     error: str | None = None
+    refund: int = 0  # epochs, where a failure has proved to be the machine's
 
     def __post_init__(self) -> None:
         self.state = State(self.state)
@@ -140,6 +145,29 @@ class DeviceUsed(Event):
     name: str
 
 
+@dataclass(slots=True)
+class OwnerJoined(Event):
+    kind = "join"
+    owner: str
+    role: Role
+    lease: float  # the seconds for which it may be silent
+    process: dict[str, Any]
+
+    def __post_init__(self) -> None:
+        self.role = Role(self.role)
+        if not self.owner.isalnum():  # it names a file
+            raise ValueError(f"{self.owner!r} is no name for an owner")
+
+
+@dataclass(slots=True)
+class OwnerLeft(Event):
+    """It ends the runs that the owner held. Only an asker that is not `lost` leaves its own to be told later."""
+
+    kind = "leave"
+    owner: str
+    lost: bool = False
+
+
 _TYPES = {
     each.kind: each
     for each in (
@@ -154,6 +182,8 @@ _TYPES = {
         Recommended,
         WinnerTested,
         DeviceUsed,
+        OwnerJoined,
+        OwnerLeft,
     )
 }
 

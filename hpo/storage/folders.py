@@ -5,11 +5,14 @@ import os
 import secrets
 import shutil
 import tempfile
+from contextlib import nullcontext, suppress
 from functools import cached_property
 from pathlib import Path
 
 from hpo.storage.checkpoints import RunCheckpoints
 from hpo.storage.records import Run
+
+LOG = "output.log"
 
 
 class RunFolders:
@@ -32,5 +35,13 @@ class RunFolders:
         """A rerun starts in an empty folder, or a script that looks there for a checkpoint would resume."""
         folder = self.of(run)
         RunCheckpoints(folder, run.id, run.seed).keep_only(None)
-        if folder.exists():
-            folder.rename(folder.with_name(f"{folder.name}.run{run.id}"))
+        if not folder.exists():
+            return
+        aside = folder.with_name(f"{folder.name}.run{run.id}")
+        try:
+            folder.rename(aside)
+        except PermissionError:  # Windows renames no folder while a file in it is open, as a worker's log may be
+            aside.mkdir(exist_ok=True)
+            for entry in list(folder.iterdir()):
+                with suppress(PermissionError) if entry.name == LOG else nullcontext():
+                    entry.rename(aside / entry.name)

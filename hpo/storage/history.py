@@ -24,6 +24,9 @@ class History:
         self.trials: list[Trial] = []
         self.runs: list[Run] = []
         self.running: dict[int, Run] = {}
+        self.held: dict[int, Run] = {}  # running or paused
+        self.owners: dict[str, events.OwnerJoined] = {}  # those that have not left
+        self.departed: set[str] = set()
         self.interrupted: set[int] = set()  # trial numbers
         self.tried: dict[Fingerprint, int] = {}  # the first trial of each configuration
         self.spent = 0  # epochs
@@ -58,6 +61,18 @@ class History:
                 self.test_scores[event.run] = event.score
             case events.DeviceUsed():
                 self.calls[-1].environment["device"] = event.name
+            case events.OwnerJoined():
+                self.owners[event.owner] = event
+            case events.OwnerLeft():
+                for end in self.ends(event.owner, asked=event.lost):
+                    self.apply(end)
+                self.departed.add(event.owner)
+                self.owners.pop(event.owner, None)
+
+    def ends(self, owner: str, asked: bool) -> list[events.RunEnded]:
+        """Of the runs that only this owner is keeping alive: those of its search, and perhaps those it `asked` for."""
+        held = [run for run in self.held.values() if run.owner == owner and (run.managed or asked)]
+        return [events.RunEnded(r.id, State.STOPPED if r.state == State.PAUSED else State.INTERRUPTED) for r in held]
 
     def use(self, space: Space) -> None:
         """Takes the caller's own space, whose choices may be objects that the store knows only by name."""
@@ -70,6 +85,10 @@ class History:
             self.running[run.id] = run
         else:
             self.running.pop(run.id, None)
+        if run.state in (State.RUNNING, State.PAUSED):
+            self.held[run.id] = run
+        else:
+            self.held.pop(run.id, None)
         self.changes.append(run.trial)
         self.recommendation = None
 
@@ -100,10 +119,13 @@ class History:
                 repeat=event.repeat,
                 edition=self.edition,
                 managed=event.managed,
+                owner=event.owner,
+                check=event.check,
                 resumed=event.time,
                 remedy=event.remedy,
             )
-            self.trials[run.trial].runs.append(run)
+            if not run.check:
+                self.trials[run.trial].runs.append(run)
             self.runs.append(run)
         if not event.repeat:
             self.interrupted.discard(event.trial)
@@ -133,22 +155,25 @@ class History:
         run.reports[event.epoch - 1], run.curve[event.epoch - 1] = event.metrics, event.metrics[self.metric]
         run.seconds += max(event.time - run.resumed, 0)
         self.spent += event.count - run.rescored
+        run.behind = len(run.curve) - event.epoch
         run.resumed, run.rescored, run.remedy = event.time, event.count, event.remedy or run.remedy
         return run
 
     def _resume(self, event: events.RunResumed) -> Run:
         run = self.runs[event.run]
         run.state, run.until, run.resumed = State.RUNNING, event.until, event.time
-        run.error = None
+        run.error, run.owner, run.behind = None, event.owner or run.owner, event.behind
         self.interrupted.discard(run.trial)
         return run
 
     def _end(self, event: events.RunEnded) -> Run:
         run = self.runs[event.run]
-        run.interruptions += event.state == State.INTERRUPTED != run.state
+        if event.state == State.INTERRUPTED != run.state:
+            run.interruptions += 1
+            self.spent -= event.refund
         run.state, run.error = event.state, event.error
-        if run.state == State.INTERRUPTED and not run.repeat:
-            self.interrupted.add(run.trial)
+        if run is self.trials[run.trial].run:
+            (self.interrupted.add if run.state == State.INTERRUPTED else self.interrupted.discard)(run.trial)
         return run
 
 

@@ -1,42 +1,53 @@
 """Keeps a study's history in step with its store. Memory only ever follows what is committed."""
 
+import json
+import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
+from typing import TypeVar
 
 from hpo.errors import StoreError
-from hpo.storage.events import Event, decode, encode
+from hpo.storage.backend import Backend
+from hpo.storage.events import Body, Event, decode, encode
 from hpo.storage.history import History
 from hpo.storage.migrations import upgraded
-from hpo.storage.sqlite import Store
+
+E = TypeVar("E", bound=Event)
 
 
 class Journal:
-    def __init__(self, store: Store, history: History) -> None:
+    def __init__(self, store: Backend, history: History) -> None:
         self.store, self.history = store, history
-        self._applied = 0
+        self.lock = threading.RLock()  # for threads that share this history; other processes never wait for it
+        self.length = 0  # the events applied
         self.sync()
 
     def sync(self) -> None:
         """Applies whatever has been committed since the last time, by this process or another."""
-        with self.store.lock:
-            for body in self.store.read(self._applied):
-                try:
-                    self.history.apply(decode(upgraded(body)))
-                except (LookupError, AttributeError, TypeError, ValueError) as error:
-                    raise StoreError(f"{self.store.file} has a damaged event, {self._applied + 1}: {error!r}") from None
-                self._applied += 1
+        with self.lock:
+            self._apply(self.store.read(self.length))
 
-    @contextmanager
-    def writing(self) -> Iterator[list[Event]]:
-        """One transaction: the history is up to date within it, and all the events in the list are kept or none."""
-        events: list[Event] = []
-        with self.store.transaction():
-            self.sync()
-            yield events
-            if not events:
-                return
-            for event in events:
-                event.time = time.time()
-            self.store.append([encode(event) for event in events])
-        self.sync()
+    def commit(self, build: Callable[[], Iterable[E]], durable: bool = True) -> list[E]:
+        """Stores the events that `build` makes of the up-to-date history, and returns them.
+
+        If another process gets in first, `build` is called again. So it must be quick, and change nothing.
+        """
+        with self.lock:
+            while True:
+                self.sync()
+                if not (events := list(build())):
+                    return events
+                for event in events:
+                    event.time = time.time()
+                bodies = [encode(event) for event in events]
+                if self.store.append(bodies, self.length, durable):
+                    self._apply(json.loads(json.dumps(bodies)))  # as any other process will read them
+                    return events
+
+    def _apply(self, bodies: list[Body]) -> None:
+        for body in bodies:
+            try:
+                self.history.apply(decode(upgraded(body)))
+            except (LookupError, AttributeError, TypeError, ValueError) as error:
+                raise StoreError(f"{self.store.name} has a damaged event, {self.length + 1}: {error!r}") from None
+            self.length += 1

@@ -30,6 +30,14 @@ class Origin(StrEnum):
     ADDED = "added"
 
 
+class Role(StrEnum):
+    """How a process works on a study."""
+
+    ALONE = "alone"  # a search that admits no other
+    SHARED = "shared"
+    ASKER = "asker"
+
+
 class Topic(StrEnum):
     """What a piece of advice is about."""
 
@@ -59,6 +67,8 @@ class Run:
     repeat: bool  # on a fresh seed, to check a leader
     edition: int  # how many times the objective had been edited when it started
     managed: bool  # started by `tune`, so it can't outlive that call
+    owner: str | None = None  # the process that holds it, or held it last
+    check: bool = False  # of the machine, by a setting that has worked. It is none of its trial's runs.
     state: State = State.RUNNING
     error: str | None = None
     curve: list[float] = field(default_factory=list)
@@ -69,6 +79,7 @@ class Run:
     seconds: float = 0.0  # spent running, waits aside
     first: int | None = None  # what the objective calls its first epoch, if it numbers them
     rescored: int = 0  # epochs that it trained again, having gone on from an earlier checkpoint
+    behind: int = 0  # such epochs that it has yet to train
     remedy: Remedy | None = None  # for the epochs that it trained again, or that an earlier run had trained
     interruptions: int = 0  # how often it has been cut off
 

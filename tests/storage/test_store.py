@@ -12,7 +12,6 @@ from pathlib import Path
 import pytest
 
 import hpo
-from hpo.search.scheduler import Resources
 from hpo.storage.events import encode
 
 LINE = {"x": hpo.Float(0, 1)}
@@ -261,7 +260,9 @@ def test_a_study_in_a_read_only_folder_can_be_read_and_says_why_it_cannot_go_on(
         for copy in ("cut", "shut", "shut lock"):
             shutil.copytree(root / "whole", root / copy)
         study = hpo.Study(LINE, direction="minimize", path=root / "shut lock", strategy="random")
-        study._engine.start(Resources(), managed=True)  # as a killed search leaves it
+        study.adopt({"x": 0.5})
+        with closing(sqlite3.connect(study.path / "study.sqlite")) as db, db:  # as a killed search of 0.1.0 leaves it
+            db.execute("""UPDATE events SET body = replace(body, '"managed": false', '"managed": true')""")
         shutil.copytree(root / "shut lock", root / "killed")
         source = """
             import os, sqlite3, sys

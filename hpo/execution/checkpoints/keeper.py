@@ -14,7 +14,7 @@ from hpo.execution.executors.eviction import MAX_WAITING, least_promising
 from hpo.search.view import StudyView
 from hpo.storage.checkpoints import Checkpoint, RunCheckpoints
 from hpo.storage.folders import RunFolders
-from hpo.storage.records import Run, State
+from hpo.storage.records import Run, State, Trial
 
 SHARE = 0.25  # of the free disk, by default
 LEADERS = 5  # finished trials whose checkpoints are the last to go
@@ -23,7 +23,12 @@ UNSEEN = 3  # runs that were saved where we see nothing, before we believe it: a
 
 class Keeper:
     def __init__(
-        self, view: Callable[[], StudyView], folders: RunFolders, resumes_itself: bool, gigabytes: float | None
+        self,
+        view: Callable[[], StudyView],
+        folders: RunFolders,
+        resumes_itself: bool,
+        gigabytes: float | None,
+        shared: bool = False,
     ) -> None:
         now = view()
         self._view, self._folders, self._resumes_itself = view, folders, resumes_itself
@@ -35,7 +40,7 @@ class Keeper:
         self.slots = 1  # the runs that may be under way at once
         self.is_short = False  # whether the cap has cost a waiting run its checkpoint
         for trial in now.trials:
-            self._read(trial.run)
+            self._read(trial.run, is_own=not shared)
         self._cap = SHARE * (_free_bytes(folders.root) + self._used) if gigabytes is None else gigabytes * 1e9
         self._trim()
 
@@ -50,15 +55,20 @@ class Keeper:
         return self._unseen >= UNSEEN and not self.largest
 
     @property
-    def behind(self) -> int:
-        """The most epochs that a resumable run would train again, as after a crash."""
-        return max((len(run.curve) - c.epoch for run, c in self._held.items() if run.id in self.resumable), default=0)
+    def behind(self) -> dict[int, int]:
+        """The epochs that each resumable run would train again, as after a crash."""
+        return {run.id: len(run.curve) - c.epoch for run, c in self._held.items() if run.id in self.resumable}
 
     def started(self, run: Run, earlier: list[Run]) -> None:
         """`earlier` are the runs that it takes the place of."""
         for each in [run, *earlier]:
-            self._held.pop(each, None)
-            self.resumable.discard(each.id)
+            self._forget(each)
+
+    def follow(self, trial: Trial) -> None:
+        """After another process has changed it."""
+        for run in trial.runs:
+            self._forget(run)
+        self._read(trial.run, is_own=False)
 
     def ended(self, run: Run, has_saved: bool = False) -> None:
         """`has_saved` if its process has written a checkpoint."""
@@ -69,8 +79,7 @@ class Keeper:
 
     def give_up(self, run: Run) -> None:
         """If it is promoted, it starts again."""
-        self._held.pop(run, None)
-        self.resumable.discard(run.id)
+        self._forget(run)
         self._checkpoints(run).keep_only(None)
 
     def would_keep(self, run: Run) -> bool:
@@ -85,8 +94,13 @@ class Keeper:
     def _checkpoints(self, run: Run) -> RunCheckpoints:
         return RunCheckpoints(self._folders.of(run), run.id, run.seed)
 
-    def _read(self, run: Run) -> None:
-        if run.repeat or not run.managed:
+    def _forget(self, run: Run) -> None:
+        self._held.pop(run, None)
+        self.resumable.discard(run.id)
+
+    def _read(self, run: Run, is_own: bool = True) -> None:
+        """Only its own process tidies a run's folder, since another may be going on with it by now."""
+        if run.repeat or not run.managed or run.state == State.RUNNING or (run.state == State.PAUSED and not is_own):
             return
         checkpoints, found = self._checkpoints(run), None
         waits = run.state in (State.PAUSED, State.STOPPED, State.INTERRUPTED) and run.edition == self._edition
@@ -94,12 +108,14 @@ class Keeper:
             found = checkpoints.final()
         elif waits:
             found = checkpoints.latest(len(run.curve))
-        checkpoints.keep_only(found)
+        if is_own:
+            checkpoints.keep_only(found)
         self._held.pop(run, None)
         if found:
             self._held[run], self.largest = found, max(self.largest, found.size)
         # A paused run goes on in its own worker, even if it must wait for that one.
-        if waits and run.state != State.PAUSED and (found or self._resumes_itself):
+        resumes_itself = self._resumes_itself and (is_own or self._folders.of(run).exists())  # or on another's disk
+        if waits and run.state != State.PAUSED and (found or resumes_itself):
             self.resumable.add(run.id)
 
     def _trim(self) -> None:

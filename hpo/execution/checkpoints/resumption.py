@@ -16,7 +16,7 @@ class Resumption:
     def __init__(self, call: Call, view: Callable[[], StudyView], folders: RunFolders) -> None:
         execution, self._view = call.execution, view
         self._resumes_itself = bool(execution.checkpoints)
-        self.keeper = Keeper(view, folders, self._resumes_itself, execution.checkpoint_gb)
+        self.keeper = Keeper(view, folders, self._resumes_itself, execution.checkpoint_gb, call.shared)
         self._rerun_check = RerunCheck(call.goal.sign) if execution.checkpoints is None else None
         self._usual_remedy = execution.remedy(call.objective)
         self._saves = bool(self.keeper.largest or call.objective.hook("fusion"))  # a guess, until a run has scored

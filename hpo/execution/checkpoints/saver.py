@@ -190,7 +190,7 @@ class Saver:
             self._unsaved = 0
             return
         if not final:  # until its end is stored, a run may yet have to go on from the earlier one
-            self._checkpoints.keep_only(self._latest)
+            self._checkpoints.drop_before(self._latest)
         self.start_clock()
         self._unsaved, self._own_seconds = 0, self._since - started
         ledger.record(self._own_seconds, self._latest.size, 0 if final else replaced)

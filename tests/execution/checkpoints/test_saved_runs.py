@@ -259,7 +259,7 @@ def test_a_kill_in_the_middle_of_a_save_leaves_the_last_whole_checkpoint(tmp_pat
             finally:
                 os._exit(1)
     assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == -signal.SIGKILL
-    assert (tmp_path / "run/trials/0/hpo-checkpoint/partial").exists()
+    assert list(tmp_path.glob("run/trials/0/hpo-checkpoint/partial-*"))
     study = search(objective, **settings)
     assert study.trials[0].curve == list(range(1, 10))
     assert trained.read_text() == "1234556789" and study.epochs_spent == 10
