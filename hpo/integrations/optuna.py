@@ -1,23 +1,23 @@
-"""Optuna: our search as its sampler, and studies carried over in either direction."""
+"""Optuna: its objectives under our whole search, our search as its sampler, and studies carried over either way."""
 
 import math
 import threading
 import warnings
-import zlib
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
-import numpy as np
-
 from hpo.checks import extra
 from hpo.errors import UsageError
 from hpo.integrations.mirror import Mirror, Problem, Record, imported
-from hpo.integrations.optuna_spaces import distribution_of, parameter_of, space_of, storable, widened
+from hpo.integrations.optuna_objective import metric_names, tune
+from hpo.integrations.optuna_spaces import distribution_of, first_value, parameter_of, space_of, storable, widened
 from hpo.problem.goal import SCORE, Goal, Limit, Metrics
 from hpo.problem.space import Params
 from hpo.storage.records import State, Trial
 from hpo.study import Study, view
+
+__all__ = ["Sampler", "from_optuna", "to_optuna", "tune"]
 
 optuna = extra("optuna", "optuna")
 BaseSampler: Any = optuna.samplers.BaseSampler
@@ -59,9 +59,7 @@ class Sampler(BaseSampler):
         return _ended(trial, problem)
 
     def sample_independent(self, study: Any, trial: Any, param_name: str, param_distribution: Any) -> Any:
-        """For a parameter that no trial has shown yet: the centre in the first trial, and later anywhere."""
-        rng = np.random.default_rng([self._mirror.seed, trial.number, zlib.crc32(param_name.encode())])
-        return parameter_of(param_distribution).decode(rng.random() if trial.number else 0.5)
+        return first_value(param_name, parameter_of(param_distribution), self._mirror.seed, trial.number)
 
     def __getstate__(self) -> dict[str, Any]:
         """Users pickle a sampler to resume with it, and a lock can't be pickled."""
@@ -84,7 +82,7 @@ def _described(study: Any) -> list[Any]:
 
 def _problem(study: Any, space: dict[str, Any]) -> Problem:
     ways = [direction.name.lower() for direction in study.directions]
-    names = study.metric_names or ([SCORE] if len(ways) == 1 else [f"value{i}" for i in range(len(ways))])
+    names = study.metric_names or metric_names(len(ways))
     constraints = dict.fromkeys(name for trial in _described(study) for name in _constraints(trial, names))
     return Problem(space, dict(zip(names, ways, strict=True)), [f"{name} <= 0" for name in constraints])
 

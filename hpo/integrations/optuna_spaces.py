@@ -1,12 +1,15 @@
 """Optuna's distributions as our parameters, and back. Optuna has no space: it is read from the trials."""
 
+import zlib
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from hpo.checks import extra
+from hpo.problem.discovery import conditioned
 from hpo.problem.parameters import Choice, Float, Int, Parameter
-from hpo.problem.values import identity, to_json
+from hpo.problem.values import to_json
 
 distributions = extra("optuna.distributions", "optuna")
 
@@ -19,25 +22,28 @@ def parameter_of(distribution: Any) -> Parameter:
     return kind(distribution.low, distribution.high, log=distribution.log, step=step)
 
 
+def first_value(name: str, parameter: Parameter, seed: int, trial: int) -> Any:
+    """For a parameter that the search did not know of: the centre in the first trial, and later anywhere."""
+    rng = np.random.default_rng([seed, trial, zlib.crc32(name.encode())])
+    return parameter.decode(rng.random() if trial else 0.5)
+
+
+def folded_into(parameter: Parameter, value: Any, unit: float) -> Any:
+    """A proposed value, at `unit` on the scale of the range that this trial asks for, brought within that range.
+
+    A range may depend on other parameters. Cutting values off would pile them up on its ends, so they are folded
+    back: the further outside, the further in.
+    """
+    if isinstance(parameter, Choice | Int) or not parameter.contains(value):
+        return parameter.decode(1 / unit if unit > 1 else unit / (unit - 1) if unit < 0 else unit)
+    return float(value)  # exactly as proposed
+
+
 def space_of(trials: Sequence[Any]) -> dict[str, Parameter]:
     """Each parameter with its latest range, and with the condition under which the trials asked for it."""
     latest = {name: distribution for trial in trials for name, distribution in trial.distributions.items()}
     space = {name: parameter_of(distribution) for name, distribution in latest.items()}
-    configurations = [trial.params for trial in trials]
-    return {name: replace(p, when=_condition(name, space, configurations)) for name, p in space.items()}
-
-
-def _condition(name: str, space: dict[str, Parameter], configurations: list[dict[str, Any]]) -> dict[str, Any] | None:
-    """The simplest choice or integer whose values part the trials that have `name` from those that lack it."""
-    having, lacking = ([c for c in configurations if (name in c) == wanted] for wanted in (True, False))
-    parents = [other for other, p in space.items() if isinstance(p, Choice | Int)] if lacking else []
-    for other in sorted(parents, key=lambda other: space[other].size):
-        if all(other in c for c in having):
-            values = {identity(c[other]): c[other] for c in having if space[other].contains(c[other])}
-            unwanted = {identity(c[other]) for c in lacking if other in c}
-            if values and unwanted and not unwanted & values.keys():
-                return {other: list(values.values())}
-    return None
+    return conditioned(space, [trial.params for trial in trials])
 
 
 def widened(parameter: Parameter, values: Sequence[Any]) -> Parameter:
