@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from hpo.checks import extra
-from hpo.report.words import short
+from hpo.integrations.tracking import numeric, plain_params
 from hpo.storage.records import State, Trial
 from hpo.study import Study
 
-extra("tensorboard", "tensorboard")
+hparams = extra("tensorboard.plugins.hparams.summary_v2", "tensorboard")
 SummaryWriter: Any = extra("torch.utils.tensorboard", "tensorboard").SummaryWriter
 
 
@@ -25,9 +25,11 @@ class TensorBoard:
             name += f".{'repeat' if run.repeat else 'rerun'}{attempt}"
         with SummaryWriter(self._folder / name) as writer:
             for epoch in range(self._logged[run.id], len(run.reports)):
-                for metric, value in run.reports[epoch].items():
+                for metric, value in numeric(run.reports[epoch]).items():
                     writer.add_scalar(metric, value, epoch + 1, run.times[epoch])
             if run.state == State.FINISHED and not run.repeat:
-                params = {n: v if isinstance(v, int | float) else short(v) for n, v in trial.params.items()}
-                writer.add_hparams(params, {f"final/{n}": value for n, value in run.metrics.items()}, run_name=".")
+                # `add_hparams` would also declare the table's columns, and TensorBoard keeps only one trial's.
+                writer.file_writer.add_summary(hparams.hparams_pb(plain_params(trial), trial_id=name))
+                for metric, value in numeric(run.metrics).items():
+                    writer.add_scalar(f"final/{metric}", value)
         self._logged[run.id] = len(run.reports)
