@@ -27,6 +27,7 @@ class Node(ExternalGenerationNode):
     def __init__(self, seed: int | None = None, **settings: Any) -> None:
         super().__init__(name="hpo", should_deduplicate=False)  # the search never repeats a point
         self._mirror = Mirror(seed, settings)
+        self._fixed: Params = {}
         self.arguments = {"seed": self._mirror.seed, **settings}
 
     def update_generator_state(self, experiment: Any, data: Any) -> None:
@@ -35,11 +36,16 @@ class Node(ExternalGenerationNode):
         self._problem, self._parameters = _problem(experiment), experiment.search_space.parameters
         self._records = _records(experiment, data, self._problem)
 
+    def gen(self, *, fixed_features: Any = None, **arguments: Any) -> Any:
+        """Ax hands `fixed_parameters` to a node here, and not on to `get_next_candidate`."""
+        self._fixed = dict(fixed_features.parameters) if fixed_features else {}
+        return super().gen(fixed_features=fixed_features, **arguments)
+
     def get_next_candidate(self, pending_parameters: list[Params]) -> Params:
         pending = [_searched(params, self._problem) for params in pending_parameters]
         known = [record.params for record in self._records]
         records = self._records + [Record(params, State.RUNNING) for params in pending if params not in known]
-        if (params := self._mirror.propose(self._problem, records)) is None:
+        if (params := self._mirror.propose_with(self._fixed, self._problem, records)) is None:
             raise extra("ax.exceptions.core", "ax").SearchSpaceExhausted("Every configuration has been tried.")
         return params | {name: p.compute(params) for name, p in self._parameters.items() if _derived(p)}
 

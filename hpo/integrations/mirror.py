@@ -1,18 +1,22 @@
 """Another tool's trials, replayed into a `Study`. Imports do that once; samplers keep the copy up to date."""
 
+import math
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 from typing import Any
 
-from hpo.checks import one_of
+from hpo.checks import nearest, one_of
 from hpo.errors import UsageError
 from hpo.problem.goal import Direction, Metrics
+from hpo.problem.parameters import Choice
 from hpo.problem.settings import Settings
 from hpo.problem.space import Params, Space, fingerprint
 from hpo.storage.records import State, Trial
 from hpo.study import Study, replay, restore_choices
+
+ENOUGH = 5  # trials at some fixed values, before the search there does without the other trials
 
 
 @dataclass(frozen=True)
@@ -75,6 +79,20 @@ class Mirror:
         asked = self._study.ask()
         return dict(asked.params) if asked else None
 
+    def propose_with(self, fixed: Params, problem: Problem, records: Sequence[Record]) -> Params | None:
+        """As `propose`, with these values held. The rest are searched as a space of their own."""
+        if not fixed:
+            return self.propose(problem, records)
+        whole = Space(problem.space)
+        for name, value in fixed.items():
+            if name not in whole or not whole[name].contains(value):
+                hint = f"It is outside {whole[name]}." if name in whole else nearest(name, whole)
+                raise UsageError(f"{name} can't be fixed at {value!r}. {hint}")
+        # A constant is no axis of the model's, and conditions on it still hold.
+        constants = {name: Choice([value], when=whole[name].when) for name, value in fixed.items()}
+        held = replace(problem, space=_possible(problem.space | constants))
+        return self.propose(held, _evidence_for(fixed, records, held.space))
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         if self._problem:
@@ -88,6 +106,32 @@ class Mirror:
             and all(fingerprint(records[t.number].params) <= fingerprint(t.params) for t in known)
             and all(_result(records[number]) == result for number, result in self._results.items())
         )
+
+
+def _possible(space: dict[str, Any]) -> dict[str, Any]:
+    """Without the parameters whose conditions can no longer be met."""
+    while True:
+        kept = {}
+        for name, parameter in space.items():
+            when = {
+                other: [value for value in values if other in space and space[other].contains(value)]
+                for other, values in (parameter.when or {}).items()
+            }
+            if all(when.values()):
+                kept[name] = replace(parameter, when=when)
+        if len(kept) == len(space):
+            return kept
+        space = kept
+
+
+def _evidence_for(fixed: Params, records: Sequence[Record], space: dict[str, Any]) -> list[Record]:
+    """The trials at these values. While they are few, the others stand in, as if they had been run there too."""
+    there = [record for record in records if all(record.params.get(n, v) == v for n, v in fixed.items())]
+    has_few_points = math.prod(parameter.size for parameter in space.values()) <= len(records)
+    if len(there) >= ENOUGH or has_few_points:  # there, stand-ins might leave nothing that counts as untried
+        return there
+    moved = [{name: fixed.get(name, value) for name, value in r.params.items() if name in space} for r in records]
+    return [replace(record, params=params) for record, params in zip(records, moved, strict=True)]
 
 
 def _result(record: Record) -> str:

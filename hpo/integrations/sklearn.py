@@ -14,6 +14,7 @@ from hpo.study import Study
 
 sklearn = extra("sklearn", "sklearn")
 BaseSearchCV: Any = extra("sklearn.model_selection._search", "sklearn").BaseSearchCV
+MARGIN = 1e-4  # of a distribution's range, at each end
 
 
 class SearchCV(BaseSearchCV):
@@ -133,4 +134,7 @@ def _parameter(name: str, given: Any) -> Any:
             f"space.{name}: the search needs bounds and a scale, not the distribution {kind}. "
             "Use hpo.Float(low, high), or SciPy's uniform, loguniform or randint."
         )
-    return Int(*given.support()) if kind == "randint" else Float(*given.support(), log=kind != "uniform")
+    if kind == "randint":
+        return Int(*given.support())
+    # SciPy never draws the ends, so users write uniform(0, 1) where 0 or 1 is an error. Our search does try its ends.
+    return Float(*given.ppf([MARGIN, 1 - MARGIN]).tolist(), log=kind != "uniform")

@@ -132,3 +132,33 @@ def test_what_cannot_be_honoured_is_refused(options, message):
 def test_an_import_needs_an_experiment():
     with pytest.raises(hpo.UsageError, match="Client or Experiment"):
         from_ax(Client())
+
+
+def test_fixed_parameters_are_held_and_the_rest_are_searched_for_them():
+    def measure(x, y, twice):
+        return {"loss": (x - 0.2) ** 2 + (y - x) ** 2}
+
+    client = client_for(
+        [X, RangeParameterConfig("y", (0, 1), "float"), DerivedParameterConfig("twice", "2 * x", "float")]
+    )
+    run(client, measure, 5)
+    held = []
+    for _ in range(9):
+        [(index, params)] = client.get_next_trials(1, fixed_parameters={"x": 0.9}).items()
+        client.complete_trial(index, measure(**params))
+        held.append(params)
+    assert {(params["x"], params["twice"]) for params in held} == {(0.9, 1.8)}
+    assert len({params["y"] for params in held}) == 9 and min(abs(params["y"] - 0.9) for params in held) < 0.05
+    assert run(client, measure, 1)[0]["x"] != 0.9
+    with pytest.raises(hpo.UsageError, match="x can't be fixed at 2"):
+        client.get_next_trials(1, fixed_parameters={"x": 2.0})
+
+
+def test_a_fixed_choice_rules_out_the_other_branches():
+    branches = {"a": ["x"], "b": ["y"]}
+    kind = ChoiceParameterConfig("kind", ["a", "b"], "str", is_ordered=False, dependent_parameters=branches)
+    client = client_for([kind, X, RangeParameterConfig("y", (0, 1), "float")])
+    run(client, lambda **_: {"loss": 1.0}, 2)
+    batch = client.get_next_trials(3, fixed_parameters={"kind": "b"}).values()
+    assert [(params["kind"], set(params)) for params in batch] == [("b", {"kind", "y"})] * 3
+    assert len({params["y"] for params in batch}) == 3

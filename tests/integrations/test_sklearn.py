@@ -90,3 +90,12 @@ def test_verbose_counts_the_candidates(capsys):
         f"scored {search.best_score_:.4g}: {{'alpha': 1}}",
     }
     assert search.verbose == 1
+
+
+def test_the_ends_of_a_scipy_distribution_are_never_proposed():
+    """`C=0` is an error, and the score is best at the smallest value."""
+    x, y = load_wine(return_X_y=True)
+    search = SearchCV(
+        SVC(), {"C": stats.uniform(0, 1)}, n_iter=9, cv=2, scoring=lambda model, *_: -model.C, random_state=0
+    )
+    assert 0 < search.set_params(error_score="raise").fit(x[::5], y[::5]).best_params_["C"] < 1e-3
