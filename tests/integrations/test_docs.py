@@ -24,7 +24,7 @@ def test_each_side_of_the_comparison_finds_a_configuration(tuner):
     assert len(list(names["train"](**names["best"]))) == names["EPOCHS"]
 
 
-@pytest.mark.parametrize("tool", ["Optuna", "Ax", "scikit-learn", "Lightning", "TensorBoard"])
+@pytest.mark.parametrize("tool", ["An Optuna objective", "Optuna", "Ax", "scikit-learn", "Lightning", "TensorBoard"])
 def test_each_integration_ends_with_a_study(tool, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(examples("integrations.md")[tool], names := {"__name__": "example"})
