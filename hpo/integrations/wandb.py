@@ -32,7 +32,7 @@ class WandB(Tracker):
             super().__call__(study, trial)
 
     def write(self, group: str, trial: Trial, earlier: Logged | None, start: int) -> str:
-        keywords = self._keywords | {"group": group, "name": f"trial {trial.number}", "reinit": "create_new"}
+        keywords: dict[str, Any] = dict(self._keywords, group=group, name=f"trial {trial.number}", reinit="create_new")
         keywords["config"] = {**keywords.get("config", {}), **plain_params(trial)}
         keywords |= {"id": earlier.id, "resume": "allow"} if earlier else {"id": secrets.token_hex(8)}
         run = wandb.init(**keywords)
