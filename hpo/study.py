@@ -2,7 +2,8 @@
 
 import os
 import pickle
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -267,7 +268,7 @@ class Study:
             return over, (engine.store,)
         return _reopened, (
             engine.store,
-            cloudpickle.dumps((self.space, engine.goal, engine.settings)),
+            cloudpickle.dumps((self.space, engine.goal, engine.given)),
             engine.read_only,
         )
 
@@ -348,7 +349,8 @@ def optimize(study: Study, call: Call, callbacks: Sequence[Callback], signals: l
     engine = study._engine
     study.interrupted = engine.read_only = False
     try:
-        loop.search(engine, call, on_run_end, signals)
+        with _finishing(study, callbacks):
+            loop.search(engine, call, on_run_end, signals)
     except LastingFault as fault:
         fault.study = study
         raise
@@ -377,6 +379,17 @@ def _write_result(study: Study) -> None:
         files.write(study.path / "result.json", export.result(snapshot(study)), study.path)
 
 
+@contextmanager
+def _finishing(study: Study, callbacks: Sequence[Callback]) -> Iterator[None]:
+    """A callback's `on_search_end`, if it has one, is called however the search ends."""
+    try:
+        yield
+    finally:
+        for callback in callbacks:
+            if hasattr(callback, "on_search_end"):
+                callback.on_search_end(study)
+
+
 def replay(study: Study, trial: Trial, scores: Sequence[Any], state: State, error: str | None) -> None:
     """Records how an adopted trial went in another tool, whatever our scheduler would have done with it."""
     engine = study._engine
@@ -387,4 +400,4 @@ def replay(study: Study, trial: Trial, scores: Sequence[Any], state: State, erro
 
 def restore_choices(study: Study, space: Mapping[str, Any]) -> None:
     """A pickled study knows a choice such as a class only by its name."""
-    study._engine.use(Space(space), study._engine.goal, study._engine.settings)
+    study._engine.use(Space(space), study._engine.goal, study._engine.given)

@@ -11,6 +11,8 @@ from hpo.execution import interrupts
 from hpo.execution.call import Call
 from hpo.execution.executors.choose import Execution
 from hpo.execution.executors.placement import Devices
+from hpo.problem.discovery import OpenSpace
+from hpo.problem.foreign import refuse_optuna
 from hpo.problem.goal import Direction, Goal
 from hpo.problem.objective import Objective
 from hpo.problem.settings import Epochs, Settings
@@ -23,7 +25,7 @@ from hpo.study import Callback, Study, break_off, optimize, over, snapshot
 
 def tune(
     objective: Callable[..., Any],
-    space: Mapping[str, Any],
+    space: Mapping[str, Any] | None = None,
     *,
     direction: Direction,
     limits: str | Sequence[str] | None = None,
@@ -64,7 +66,8 @@ def tune(
     The objective takes the parameters by name, and returns one score or yields one each epoch. Give at least
     one budget: `trials`, `total_epochs` or `timeout`. docs/reference.md explains every argument.
     """
-    checked, goal = Space(space), Goal(direction, limits)
+    refuse_optuna(objective, space)
+    checked, goal = space if isinstance(space, OpenSpace) else Space(space or {}), Goal(direction, limits)
     settings: dict[str, Any] = {"trials": trials, "total_epochs": total_epochs, "min_gain": min_gain, "seed": seed}
     settings |= {"epochs": epochs, "min_epochs": min_epochs, "repeats": repeats}
     settings |= {"strategy": strategy, "initial": initial, "epsilon": epsilon, "classic": classic}
@@ -82,7 +85,7 @@ def tune(
 
     with interrupts.noted() as signals:
         try:
-            function = Objective(objective, options, checked)
+            function = objective if isinstance(objective, Objective) else Objective(objective, options, checked)
             execution.check(function)
             study = study or over(open_store(path, storage))
             call = Call(

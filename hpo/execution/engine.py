@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from hpo.execution.races import Basis
+from hpo.problem.discovery import Found, stored_space
 from hpo.problem.goal import Goal, Metrics
 from hpo.problem.settings import Settings
 from hpo.problem.space import Params, Space
@@ -34,6 +35,8 @@ from hpo.storage.records import Origin, Remedy, Run, State, Trial
 class Engine:
     goal: Goal
     settings: Settings
+    given: Settings  # as the call gave them, without a length that runs have shown
+    _discoveries: int  # how many the table was built on
 
     def __init__(self, store: Backend, report: Callable[[Trial, Any, int | None], None]) -> None:
         self.store, self.folders = store, RunFolders(store.folder)
@@ -49,6 +52,8 @@ class Engine:
 
     def view(self) -> StudyView:
         """The study as this process last read it."""
+        if self._discoveries != self.history.discoveries.count:
+            self._lay_out(self.history.space)
         return self._table.view()
 
     # Calls
@@ -94,13 +99,19 @@ class Engine:
         return call.edits
 
     def use(self, space: Space, goal: Goal, settings: Settings) -> None:
+        self.goal, self.given, self._salt, self.call = goal, settings, 0, self.history.calls[-1]
+        self._lay_out(space)
+
+    def _lay_out(self, space: Space) -> None:
+        """With what runs have found, where the call left its space or its epochs open."""
+        space, self.settings = self.history.discoveries.completed(space, self.given)
         self.history.use(space)
-        self.goal, self.settings, self.early_end, self._salt = goal, settings, None, 0
-        self._table, self.call = TrialTable(self.history, goal, settings), self.history.calls[-1]
+        self._discoveries, self.early_end = self.history.discoveries.count, None
+        self._table = TrialTable(self.history, self.goal, self.settings)
 
     def use_latest_call(self) -> None:
         call = self.history.calls[-1]
-        self.use(Space.from_json(call.space), Goal(call.direction, call.limits), Settings.read(call.settings))
+        self.use(stored_space(call.space), Goal(call.direction, call.limits), Settings.read(call.settings))
 
     def record_device(self) -> None:
         if (device := environment.device()) != self.history.calls[-1].environment["device"]:
@@ -223,6 +234,11 @@ class Engine:
             return build()
 
         self._commit(fenced, durable)
+
+    def learn(self, run: Run, found: Found | None, ending: State | None = None) -> None:
+        """Records what a run has found out about its parameters and its length, if that is news."""
+        if found and self.history.discoveries.is_news(run, found, ending):
+            self._write(run, lambda: self.history.discoveries.news(run, found, ending, self.given))
 
     def score(
         self,

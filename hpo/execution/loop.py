@@ -152,7 +152,8 @@ class Loop:
 
     def _job(self, run: Run) -> Job:
         trial = self._history.trials[run.trial]
-        job = Job(run.id, run.trial, trial.params, run.seed, run.epochs, self._engine.folders.of(run), run.seconds)
+        params, epochs = trial.unused | trial.params, run.epochs if self._engine.given.epochs else None
+        job = Job(run.id, run.trial, params, run.seed, epochs, self._engine.folders.of(run), run.seconds)
         self._keeper.slots = self._executor.slots
         return self._resumption.started(run, trial.runs, job)
 
@@ -160,6 +161,7 @@ class Loop:
         run = self._history.runs[score.run]
         self._resumption.scored(score)
         self._engine.number(run, score.first)
+        self._engine.learn(run, score.found)
         verdict = self._engine.score(run, score.metrics, self._resources, score.epoch, self._resumption.rescore_remedy)
         self._progress.update(run)
         if verdict is Verdict.OUT_OF_TIME:
@@ -185,6 +187,7 @@ class Loop:
         failed_to_resume = self._resumption.failed_to_resume(outcome)
         if failed_to_resume or run.id in self._out_of_time:
             state = State.INTERRUPTED
+        self._engine.learn(run, outcome.found, state)
         self._engine.end(run, state, outcome.error, outcome.metrics)
         if outcome.fatal:
             raise UsageError(f"Trial {run.trial}: {outcome.error}{self._resumption.hint(run)}")

@@ -22,8 +22,10 @@ MAX_PARAMETERS = 200
 
 
 class Space(Mapping[str, Parameter]):
+    may_be_empty = False
+
     def __init__(self, parameters: Mapping[str, Any]) -> None:
-        if not isinstance(parameters, Mapping) or not parameters:
+        if not isinstance(parameters, Mapping) or not (parameters or self.may_be_empty):
             example = "lr: {low: 1e-6, high: 0.2, log: true}"
             raise UsageError(f"space must map names to their ranges or choices, such as {example}.", "space")
         if len(parameters) > MAX_PARAMETERS:

@@ -19,6 +19,7 @@ class Progress:
         view = current()
         self._current, self._shown, self._timeout = current, shown, timeout
         self._goal, self._settings = view.goal, view.settings
+        self._declares_epochs = view.calls[-1].settings["epochs"] or callable(view.settings.epochs)
         self._stream, self._said = sys.stderr, set[str]()
         self._started, self._drawn, self._spent_before = time.monotonic(), -math.inf, view.spent
         utilities = (view.goal.sign * t.score for t in view.trials if t.score is not None and not t.diverged)
@@ -63,7 +64,7 @@ class Progress:
             self.notice(f"Trial {run.trial} failed: {cause}", topic=cause[:30])
 
     def update(self, run: Run) -> None:
-        if run.epochs and len(run.curve) > run.epochs:
+        if self._declares_epochs and run.epochs and len(run.curve) > run.epochs:
             self.notice(
                 "A run gave more scores than `epochs` declares. It goes on to its own end, but the search "
                 "plans better with the true number."

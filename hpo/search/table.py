@@ -106,7 +106,7 @@ class TrialTable:
         self._changes_seen, self._trials_seen = len(changes), len(trials)
 
     def _place(self, row: np.void, trial: Trial) -> None:
-        point = self._space.encode(trial.params)
+        point = self._space.encode(trial.params | trial.unused)
         row["placed"], row["inside"] = point is not None, not self._space.violation(trial.params)
         row["point"] = np.nan if point is None else point
         row["proposed"], row["length"] = trial.origin == Origin.MODEL, trial.run.epochs or self._rungs.typical
@@ -129,11 +129,14 @@ class TrialTable:
             gained = row["utility"][rung, 0] - goal.sign * halfway
             row["projected"][rung] -= LOOK_AHEAD * rungs.times[rung] * gained
         row["level"] = row["bound_for"] = len(reached) - 1
-        if latest.state == State.FAILED:
+        # A run that raised Stop short of its rung gave itself up, and would again. It is avoided as a failure is.
+        gave_up = latest.state == State.STOPPED and latest.managed and len(latest.curve) < (latest.until or math.inf)
+        state = State.FAILED if gave_up else latest.state
+        if state == State.FAILED:
             row["bound_for"] = len(reached)
         elif latest.state == State.RUNNING:
             row["bound_for"] = sum(epoch <= latest.until for epoch in epochs) - 1 if latest.until else rungs.top
-        row["state"], row["current"] = latest.state, latest.edition == self._history.edition
+        row["state"], row["current"] = state, latest.edition == self._history.edition
         row["repeated"], row["epochs_run"] = bool(trial.repeats), len(latest.curve)
         curve = [score for score in record.curve[: len(reports)] if score == score]  # a resumed run may have gaps
         row["peak"] = (max(curve) if goal.sign > 0 else -min(curve)) if curve else np.nan

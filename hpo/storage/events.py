@@ -84,6 +84,26 @@ class RunNumbered(Event):
 
 
 @dataclass(slots=True)
+class ParamsFound(Event):
+    """A run asked for other parameters than were proposed, or in other ranges than were known."""
+
+    kind = "params"
+    run: int
+    params: dict[str, Any]  # its trial's, from now on
+    space: dict[str, Any] | None = None  # the study's, if that changes
+
+
+@dataclass(slots=True)
+class LengthFound(Event):
+    """The scores in a full run, where `epochs` was not given."""
+
+    kind = "length"
+    run: int
+    epochs: int
+    planned: bool  # said before its first score, and not counted at its end
+
+
+@dataclass(slots=True)
 class RunResumed(Event):
     kind = "resume"
     run: int
@@ -176,6 +196,8 @@ _TYPES = {
         EpochScored,
         EpochRescored,
         RunNumbered,
+        ParamsFound,
+        LengthFound,
         RunResumed,
         RunEnded,
         ModelFitted,

@@ -8,9 +8,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from hpo.problem.discovery import stored_space
 from hpo.problem.goal import Goal
 from hpo.problem.space import Fingerprint, Space, fingerprint
 from hpo.storage import events
+from hpo.storage.discoveries import Discoveries
 from hpo.storage.records import Origin, Run, State, Trial
 
 
@@ -36,6 +38,7 @@ class History:
         self.changes: list[int] = []  # the trial that each event touched, for those who keep derived tables
         self.recommendation: events.Recommended | None = None  # None when it is out of date
         self.test_scores: dict[int, float] = {}  # by run
+        self.discoveries = Discoveries(self)
 
     def apply(self, event: events.Event) -> None:
         match event:
@@ -45,6 +48,8 @@ class History:
                 self._note_change(self._rescore(event))
             case events.RunNumbered():
                 self.runs[event.run].first = event.first
+            case events.ParamsFound() | events.LengthFound():
+                self._note_change(self.discoveries.apply(event))
             case events.RunStarted():
                 self._note_change(self._start(event))
             case events.RunEnded():
@@ -94,7 +99,7 @@ class History:
 
     def _begin(self, call: events.CallBegan) -> None:
         if not self.calls:
-            self.space = Space.from_json(call.space)
+            self.space = stored_space(call.space)
         elif _question(call) != _question(self.calls[-1]):
             self.recommendation = None
         self.metric = Goal(call.direction).metric
@@ -107,7 +112,8 @@ class History:
                 raise ValueError("a trial's first run lacks its parameters")
             trial = Trial(event.trial, self.space.restore(event.params), event.origin.value)
             trial._report, trial._folder = self._report, self._folder
-            self.tried.setdefault(fingerprint(trial.params), trial.number)
+            if trial.params:  # several may start before an open space has any
+                self.tried.setdefault(fingerprint(trial.params), trial.number)
             self.trials.append(trial)
         if event.run == len(self.runs):
             run = Run(

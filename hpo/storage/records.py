@@ -94,6 +94,7 @@ class Trial:
     params: Params
     origin: str  # the value of an `Origin`
     runs: list[Run] = field(default_factory=list)
+    unused: Params = field(default_factory=dict)  # proposed values that an objective with an open space did not take
     # These two tie a trial to its study, for ask and tell.
     _report: Callable[["Trial", Any, int | None], None] = field(init=False)
     _folder: Callable[[Run], Path] = field(init=False)

@@ -32,7 +32,7 @@ def _differences(stored: CallBegan, now: CallBegan) -> Iterator[str]:
     """In words, each change between two calls that makes theirs different problems."""
     if str(stored.direction) != str(now.direction):  # the order of metrics counts
         yield f"direction was {stored.direction} and is now {now.direction}"
-    if stored.space.keys() != now.space.keys():
+    if stored.space and now.space and stored.space.keys() != now.space.keys():
         yield f"the parameters were {list(stored.space)} and are now {list(now.space)}"
     old, new = stored.objective, now.objective
     if not old or not new:

@@ -2,25 +2,29 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from hpo.errors import UsageError
 from hpo.execution.checkpoints.saver import Saver
 from hpo.execution.executors import global_state
 from hpo.execution.executors.preload import ForkServer
 from hpo.execution.executors.program import Program
 from hpo.execution.executors.protocol import Job
+from hpo.problem.discovery import Found
+from hpo.problem.foreign import FOR_OPTUNA
 from hpo.storage.records import Remedy
 
 
 @dataclass
 class Supervision:
-    """What a command and its runner share."""
+    """What a run and its runner share."""
 
     seconds_left: Callable[[], float] = lambda: math.inf
     fork_server: ForkServer | None = None
     program: Program | None = None  # once it has started
+    found: Found | None = None
 
 
 class TrialContext:
@@ -67,6 +71,15 @@ class TrialContext:
             self.saver.track([state], is_users=False)
         else:
             self.saver.suggest(Remedy.PAUSE)
+
+    def reveal(self, **facts: Any) -> None:
+        """Fields of `Found`, which reach the study with the run's next score or its end."""
+        self.supervision.found = replace(self.supervision.found or Found(), **facts)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("suggest_") or name == "should_prune":
+            raise UsageError(FOR_OPTUNA)
+        raise AttributeError(f"trial has no attribute {name!r}")
 
     def __repr__(self) -> str:
         return f"TrialContext(number={self.number}, seed={self.seed}, epochs={self.epochs})"

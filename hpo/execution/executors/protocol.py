@@ -5,6 +5,7 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
+from hpo.problem.discovery import Found
 from hpo.problem.goal import Metrics
 from hpo.problem.space import Params
 from hpo.storage.records import Remedy, State
@@ -45,6 +46,7 @@ class Score:
     first: int | None = None  # what the objective calls epoch 1
     is_recovered: bool = False
     saves: bool = False  # whether the run expects to be saved if it waits
+    found: Found | None = None
 
 
 class Reply(Enum):
@@ -68,6 +70,7 @@ class Outcome:
     remedy: Remedy | None = None  # for the latest run in its process that could not be saved
     has_saved: bool = False  # whether its process has written any checkpoint
     notices: list[str] = field(default_factory=list)  # for the user
+    found: Found | None = None
 
 
 OUT_OF_TIME = "It was in the middle of an epoch when the timeout and its overtime had passed."

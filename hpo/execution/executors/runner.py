@@ -80,6 +80,7 @@ class Runner:
             return Outcome(job.run, State.FAILED, str(live.fault), fatal=True)
         if live.fault:
             raise live.fault
+        outcome.found = live.supervision.found
         if outcome.state != State.PAUSED:
             self._headroom.reclaim()
         while self.paused and (len(self.paused) > self._capacity or not self._headroom.enough()):
@@ -128,7 +129,8 @@ class Runner:
                 live.numbering.advance(label, live.saver.restored)
                 epoch, first = live.numbering.epoch, live.numbering.first
                 live.saver.before_score(epoch)
-                live.reply = self._scored(Score(run, metrics, epoch, first, is_recovered, live.saver.saves))
+                saves, found = live.saver.saves, live.supervision.found
+                live.reply = self._scored(Score(run, metrics, epoch, first, is_recovered, saves, found))
                 if live.reply is Reply.GO_ON:
                     live.saver.against_a_crash()
             except Exception as error:
