@@ -27,6 +27,7 @@ class Decision(NamedTuple):
 
 def decide(view: StudyView, resources: Resources, early_end: EarlyEnd | None) -> Decision:
     """`early_end` is that of the previous decision: once new trials have ended, they stay ended."""
+    view = resources.timed(view)
     step = scheduler.next_step(view, resources, may_start(view, early_end))
     if not step or step.trial:
         return Decision(step, early_end=early_end)

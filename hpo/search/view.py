@@ -1,9 +1,10 @@
 """A study as the search and the reports see it: fixed at one moment, with no way to change anything."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any
+from functools import cached_property, wraps
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from hpo.search import pareto
 from hpo.search.rungs import Rungs
 from hpo.storage.events import CallBegan
 from hpo.storage.records import Run, State, Trial
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,10 +34,18 @@ class StudyView:
     spent: int  # epochs
     fits: Mapping[str, Any]  # the GPs' last hyperparameters, by metric
     tried: Mapping[Fingerprint, int]  # the first trial of each configuration
+    clock: float = 0.0  # the share of the timeout that has passed, while the search decides
 
     @property
     def edition(self) -> int:
         return self.calls[-1].edition
+
+    @property
+    def progress(self) -> float:
+        """The share of the budget that is spent."""
+        settings = self.settings
+        shares = self.spent / (settings.total_epochs or math.inf), len(self.trials) / (settings.trials or math.inf)
+        return max(self.clock, *shares)
 
     def first(self, count: int) -> "StudyView":
         """With only so many trials, to show what the model knew then."""
@@ -83,3 +94,15 @@ class StudyView:
         finalists = self.finalists()
         front = finalists[pareto.undominated(self.rows["utility"][finalists, -1, : len(self.goal.signs)])]
         return [self.trials[number] for number in self.order(front, -1)]
+
+
+def per_view(function: Callable[[StudyView], T]) -> Callable[[StudyView], T]:
+    """Computes it once for each view, as a cached property would."""
+
+    @wraps(function)
+    def cached(view: StudyView) -> T:
+        if (key := f"{function.__module__}.{function.__name__}") not in vars(view):
+            vars(view)[key] = function(view)
+        return vars(view)[key]
+
+    return cached

@@ -1,16 +1,19 @@
 """Which runs have collapsed or failed, read from their scores alone."""
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from hpo.search.view import StudyView
+from hpo.search.view import StudyView, per_view
 from hpo.storage.records import Run, State, Trial
 from hpo.surrogate.extrapolation import floor_of
 
 FALL = 0.7  # a collapse goes this share of the way down to the floor
+STUMBLE = 0.3  # or this share, right beside a good trial
 NEIGHBOURHOOD = 0.13  # in the unit cube: a factor of 5 in a range of five decades
 MOSTLY = 0.5  # once this share of the finished runs has collapsed, late collapse is the rule
 
 
+@per_view
 def collapsed(view: StudyView) -> np.ndarray:
     """Which trials have fallen towards the floor, from their own best score or from a close neighbour's.
 
@@ -25,30 +28,37 @@ def collapsed(view: StudyView) -> np.ndarray:
     latest = scores[np.arange(len(rows)), rows["level"]]
     fallen = (rows["peak"] >= good) & _fell(rows["peak"], latest, floor)
     leaders = np.flatnonzero((first >= good) & rows["placed"])[-200:]
-    poor = np.flatnonzero(_fell(np.nanmax(first), latest, floor) & rows["placed"])
+    poor = np.flatnonzero(_fell(np.nanmax(first), latest, floor, STUMBLE) & rows["placed"])
     points = rows["point"]
-    near = within(points[poor], points[leaders])
-    fallen[poor] |= (near & _fell(first[leaders], latest[poor, None], floor)).any(axis=1)
+    # The closer a good neighbour is, the less of a fall it takes to be too steep for a slope.
+    apart = distances(points[poor], points[leaders]) / NEIGHBOURHOOD
+    steep = (apart < 1) & _fell(first[leaders], latest[poor, None], floor, np.maximum(FALL * apart, STUMBLE))
+    fallen[poor] |= steep.any(axis=1)
+    poor = poor[fallen[poor] | _fell(np.nanmax(first), latest[poor], floor)]
     # Past the edge of a cliff, runs have only each other for neighbours.
     while fallen[poor].any() and len(rest := poor[~fallen[poor]]):
-        if not (beyond := within(points[rest], points[poor[fallen[poor]]]).any(axis=1)).any():
+        if not (beyond := is_near(points[rest], points[poor[fallen[poor]]])).any():
             break
         fallen[rest[beyond]] = True
     return fallen
 
 
-def within(a: np.ndarray, b: np.ndarray, radius: float = NEIGHBOURHOOD) -> np.ndarray:
-    """For each pair of points, whether they are neighbours."""
+def distances(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     a, b = np.nan_to_num(a, nan=-1), np.nan_to_num(b, nan=-1)
-    return (a**2).sum(axis=1)[:, None] + (b**2).sum(axis=1) - 2 * a @ b.T < radius**2
+    return np.sqrt(np.maximum((a**2).sum(axis=1)[:, None] + (b**2).sum(axis=1) - 2 * a @ b.T, 0))
 
 
-def fallen_share(view: StudyView, fallen: np.ndarray) -> float:
-    """Of the trials that went on from the last rung but one, those that collapsed or failed before their end."""
+def is_near(points: np.ndarray, others: np.ndarray, radius: float = NEIGHBOURHOOD) -> np.ndarray:
+    return np.asarray((distances(points, others) < radius).any(axis=1))
+
+
+@per_view
+def is_the_rule(view: StudyView) -> bool:
+    """Whether runs that pass every rung mostly collapse or fail before their end, which no short run can show."""
     rows = view.rows
     failed = rows["state"] == State.FAILED
     ended = (rows["bound_for"] == view.rungs.top) & (failed | (rows["state"] == State.FINISHED))
-    return float((fallen | failed)[ended].mean()) if ended.any() else 0.0
+    return bool(view.rungs.top and ended.any() and (collapsed(view) | failed)[ended].mean() >= MOSTLY)
 
 
 def lost_repeats(view: StudyView, trial: Trial) -> list[Run]:
@@ -62,9 +72,10 @@ def lost_repeats(view: StudyView, trial: Trial) -> list[Run]:
     return [repeat for repeat in trial.repeats if repeat.state == State.FAILED or fell(repeat)]
 
 
-def lost_on_a_seed(view: StudyView, fallen: np.ndarray) -> np.ndarray:
+@per_view
+def lost_on_a_seed(view: StudyView) -> np.ndarray:
     """The trials that have collapsed, and those with a lost repeat."""
-    lost = fallen.copy()
+    lost = collapsed(view).copy()
     for number in np.flatnonzero(view.rows["repeated"]):
         lost[number] |= bool(lost_repeats(view, view.trials[number]))
     return lost
@@ -77,7 +88,7 @@ def raised(view: StudyView, run: Run) -> str | None:
     return str(run.error).strip().splitlines()[-1][:200]
 
 
-def _fell(before: np.ndarray | float, after: np.ndarray | float, floor: float) -> np.ndarray:
-    drop = np.subtract(before, after)
+def _fell(before: ArrayLike, after: ArrayLike, floor: float, share: ArrayLike = FALL) -> np.ndarray:
+    drop, height = np.subtract(before, after), np.subtract(before, floor)
     # The last test keeps noise among scores that are all alike from counting.
-    return (before > floor) & (drop > FALL * (before - floor)) & (drop > 0.25 * np.maximum(np.abs(before), abs(floor)))
+    return (height > 0) & (drop > share * height) & (drop > 0.25 * np.maximum(np.abs(before), abs(floor)))

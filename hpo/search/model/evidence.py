@@ -4,13 +4,15 @@ import math
 
 import numpy as np
 
+from hpo.search.model import collapse
 from hpo.search.view import StudyView
 from hpo.storage.records import Run, State, Trial
 
 INITIAL = 16  # trials at most, where each can be stopped early
 FEW = 3  # trials for each parameter: with fewer, the model says more about its priors than about the problem
-SMOOTH = 0.025  # the most of the warped scores' variance that a smooth problem leaves unexplained
-PROPOSALS = 7  # and one more for each parameter, solve a rung of a smooth problem
+SMOOTH = 0.015  # the most of the warped scores' variance that a smooth problem leaves unexplained
+RISE = 0.2, 0.9  # the part of the budget over which the first rung rises, on a smooth problem
+ALWAYS = 0
 COPY = 3  # epochs, after which a repeat that still equals its trial is no coincidence
 
 
@@ -36,17 +38,24 @@ def is_smooth(view: StudyView) -> bool:
 def solved_rungs(view: StudyView) -> int:
     """How many of the lowest rungs have nothing more to teach.
 
-    On a smooth problem a few proposals find what does well at a rung, and more would only polish a quick start.
+    On a smooth problem the early part of the budget finds what does well at a rung, and more would only polish a quick
+    start. Where runs collapse late, only full ones show which ground is safe.
     """
-    if len(view.goal.signs) > 1 or not is_smooth(view):
+    top = view.rungs.top
+    if collapse.is_the_rule(view):
+        return top
+    if len(view.goal.signs) > 1 or not (is_smooth(view) or ALWAYS):
         return 0
-    # A budget of trials says nothing of what each may cost, so there they never start as full runs.
-    highest = view.rungs.top - 1 if view.settings.trials_are_scarce else view.rungs.top
-    return max(min(int(view.rows["proposed"].sum() // (PROPOSALS + len(view.space.axes))), highest), 0)
+    start, end = RISE if is_smooth(view) else ALWAYS
+    solved = int((top + 1) * max(view.progress - start, 0) / (end - start))
+    # A budget of trials says nothing of what each may cost, so there they don't start as full runs.
+    return min(solved, max(top - view.settings.trials_are_scarce, 0))
 
 
 def lowest_rung(view: StudyView) -> int:
     """Of the scores that steer the search. Those of a rung that was solved long ago would hold it to a quick start."""
+    if collapse.is_the_rule(view):  # then the ends are missing where early scores are best
+        return 0
     return min(max(solved_rungs(view) - 1, 0), max(view.rows["level"].max(), 0))
 
 

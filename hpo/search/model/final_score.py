@@ -85,7 +85,13 @@ class FinalScoreModel:
 
     @cached_property
     def risk(self) -> Risk:
-        return Risk(self.view, self.collapsed)
+        """Late collapses are few, so they are put down first to the parameters that move the score most."""
+        size = len(self.view.space.axes)
+        if not collapse.is_the_rule(self.view):
+            return Risk(self.view, np.ones(size))
+        a, b = np.random.default_rng(0).random((2, 32, size))
+        effects = np.array([np.std(self.mean(np.where(axis, b, a)) - self.mean(a)) for axis in np.eye(size)])
+        return Risk(self.view, 2 * (effects / (effects.max() or 1)) ** 2)
 
     def rows(self, points: np.ndarray, trials: np.ndarray | int = -1, t: np.ndarray | float = 0) -> np.ndarray:
         """The GP's inputs. A trial of -1 leaves out what is any one trial's own."""
@@ -123,11 +129,11 @@ class FinalScoreModel:
     def _near_a_loss(self, points: np.ndarray) -> np.ndarray:
         """Far from a few lost runs the risk is mostly a guess, unless finalists keep falling."""
         view = self.view
-        if collapse.fallen_share(view, self.collapsed) >= collapse.MOSTLY:
+        if collapse.is_the_rule(view):
             return np.ones(len(points), bool)
-        lost = collapse.lost_on_a_seed(view, self.collapsed) | (view.rows["state"] == State.FAILED)
+        lost = collapse.lost_on_a_seed(view) | (view.rows["state"] == State.FAILED)
         losses = view.rows["point"][lost & view.rows["placed"]]
-        return np.asarray(collapse.within(points, losses, 2 * collapse.NEIGHBOURHOOD).any(axis=1))
+        return collapse.is_near(points, losses, 2 * collapse.NEIGHBOURHOOD)
 
     def typical(self, points: np.ndarray, trials: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """As `posterior`, but of the typical score over seeds. An untried point takes a number that no trial has."""

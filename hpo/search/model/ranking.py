@@ -26,16 +26,16 @@ def model_of(view: StudyView, lowest: int = 0) -> "FinalScoreModel":
 
 
 def expected_finals(model: "FinalScoreModel", numbers: np.ndarray) -> np.ndarray:
-    """Warped, with risk and doubt taken off. A trial that has collapsed is worth nothing."""
+    """Warped, with risk and doubt taken off. A trial that has collapsed on any seed is worth nothing."""
     points = model.view.rows["point"][numbers]
     mean, sd = model.posterior(points, numbers)
-    return np.where(model.collapsed[numbers], -np.inf, model.discounted(mean - CAUTION * sd, points))
+    return np.where(collapse.lost_on_a_seed(model.view)[numbers], -np.inf, model.discounted(mean - CAUTION * sd, points))
 
 
 def sound_finalists(view: StudyView) -> np.ndarray:
     """The finished trials that have not collapsed on any seed."""
     finalists = view.finalists()
-    return finalists[~collapse.lost_on_a_seed(view, collapse.collapsed(view))[finalists]]
+    return finalists[~collapse.lost_on_a_seed(view)[finalists]]
 
 
 def best_finalist(view: StudyView, model: "FinalScoreModel | None") -> int | None:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtr
 
-from hpo.search.model.collapse import lost_repeats
+from hpo.search.model.collapse import collapsed, lost_repeats
 from hpo.search.model.fitting import MAX_POINTS, fitted
 from hpo.search.view import StudyView
 from hpo.storage.records import State
@@ -19,9 +19,10 @@ LABEL_NOISE = 0.1
 
 
 class Risk:
-    def __init__(self, view: StudyView, collapsed: np.ndarray) -> None:
-        rows, self._unordered = view.rows, view.space.unordered
-        lost = collapsed | (rows["state"] == State.FAILED)
+    def __init__(self, view: StudyView, stretch: np.ndarray) -> None:
+        """Distances along each axis count in proportion to its `stretch`."""
+        rows, self._unordered, self._stretch = view.rows, view.space.unordered, stretch
+        lost = collapsed(view) | (rows["state"] == State.FAILED)
         trials = np.flatnonzero(rows["placed"] & (lost | (rows["level"] >= 0)))
         runs = [(number, lost[number], rows["bound_for" if lost[number] else "level"][number]) for number in trials]
         for number in np.flatnonzero(rows["repeated"] & rows["placed"]):
@@ -35,15 +36,18 @@ class Risk:
             # A short run is evidence only against the losses that come as early, which is this share of them.
             survived = np.cumsum(np.bincount(rungs, labels, view.rungs.top + 1)) / labels.sum()
             weights = np.where(labels, 1, survived[rungs])
-            x, y = inputs(rows["point"][trials], self._unordered), 2.0 * labels
+            x, y = self._inputs(rows["point"][trials]), 2.0 * labels
             x, y, noise = x[weights > 0.1], y[weights > 0.1], LABEL_NOISE / weights[weights > 0.1]
             if y.all():  # a fit to losses alone would find them everywhere, and leave no way out
                 self._gp = GP(x[-MAX_POINTS:], y[-MAX_POINTS:], self._unordered, extra_noise=LABEL_NOISE)
             else:
                 self._gp, _, self.new_fits = fitted(view, NAME, x, y, noise)
 
+    def _inputs(self, points: np.ndarray) -> np.ndarray:
+        return inputs(np.where(self._unordered, points, 0.5 + self._stretch * (points - 0.5)), self._unordered)
+
     def __call__(self, points: np.ndarray) -> np.ndarray:
         if not self._gp:
             return np.full(len(points), self._unseen)
-        mean, sd = self._gp.predict(inputs(points, self._unordered))
+        mean, sd = self._gp.predict(self._inputs(points))
         return ndtr((mean - 1) / np.sqrt(sd**2 + self._gp.noise + LABEL_NOISE))

@@ -9,7 +9,7 @@ from hpo.storage.records import Origin
 
 # A random trial costs little when it can be stopped after an epoch, and a whole run when it can't.
 EPSILON, FULL_RUN_EPSILON = 0.2, 0.02
-TOURNAMENT = 12  # random candidates
+TOURNAMENT = 24  # random candidates
 
 
 def bayes(view: StudyView, rng: np.random.Generator) -> Proposal | None:

@@ -50,7 +50,7 @@ def is_due(run: Run, resources: Resources) -> bool:
 def judge(view: StudyView, run: Run, resources: Resources, may_start: bool) -> tuple[Verdict, Step | None]:
     """The verdict on a live run, with its next step if it is promoted where it stands."""
     if len(run.curve) == run.until:
-        step = _in_place(Bracket(view, resources, run), run, may_start)
+        step = _in_place(Bracket(resources.timed(view), resources, run), run, may_start)
         return (Verdict.GO_ON if step else Verdict.WAIT), step
     if not run.epochs or len(run.curve) >= run.epochs:
         return Verdict.GO_ON, None

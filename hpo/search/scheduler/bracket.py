@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hpo.search.model import collapse, evidence, ranking
+from hpo.search.model import evidence, ranking
 from hpo.search.scheduler.budget import ALL, Budget, Resources, timings, undeclared_length
 from hpo.search.view import StudyView
 from hpo.storage.records import Run, State, Trial
@@ -64,18 +64,14 @@ class Bracket:
         return int((self.rows["inside"] & (self.heading > rung)).sum())
 
     @cached_property
-    def solved(self) -> int:
-        return evidence.solved_rungs(self.view) if self.rungs.top else 0
-
-    @cached_property
     def first_rung(self) -> int:
         """Where a new trial first stops. Where time is what is spent, a slow start earns it more epochs."""
-        rungs = self.rungs
+        rungs, solved = self.rungs, evidence.solved_rungs(self.view)
         if self.view.settings.total_epochs or len(self.rows) < 3 or self.rows["first_epoch_seconds"].max() < SLOW_START:
-            return self.solved
+            return solved
         pace, start_up = (seconds[-1] for seconds in timings(self.view))
         brief = [rung for rung in range(rungs.top - 1) if 2 * pace * rungs.epoch(rung, rungs.typical) < start_up]
-        return max(self.solved, len(brief) if start_up > SLOW_START else 0)
+        return max(solved, len(brief) if start_up > SLOW_START else 0)
 
     @cached_property
     def model(self) -> "FinalScoreModel | None":
@@ -98,21 +94,10 @@ class Bracket:
         violation = self.view.violation(np.nan_to_num(self.rows["utility"][numbers, levels]), levels)
         return numbers[np.lexsort([-values, violation, self.rows["state"][numbers] == State.FAILED])]
 
-    @cached_property
-    def fallen_share(self) -> float:
-        if not (self.rows["bound_for"] == self.rungs.top).any():
-            return 0.0
-        return collapse.fallen_share(self.view, collapse.collapsed(self.view))
-
-    @property
-    def follows_model(self) -> bool:
-        """Whether the model ranks runs better than their scores do: on a smooth problem, or where finalists fall."""
-        return evidence.is_smooth(self.view) or self.fallen_share >= collapse.MOSTLY
-
     def ranked(self, rung: int) -> np.ndarray:
-        """Those that compete at `rung`, best first."""
+        """Those that compete at `rung`, best first. Only on a smooth problem does the model know better than scores."""
         reached = self.reached(rung)
-        return self.by_model(reached) if self.follows_model else self.view.order(reached, rung)
+        return self.by_model(reached) if evidence.is_smooth(self.view) else self.view.order(reached, rung)
 
     def step(self, number: int, rung: int) -> Step:
         """What takes that trial to `rung`."""

@@ -1,7 +1,7 @@
 """What is left of the budget. Work is priced as a share of that, so that epochs and seconds are one currency."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -18,6 +18,9 @@ class Resources:
     seconds: float = math.inf  # left of the timeout
     timeout: float = math.inf
     resumable: set[int] = field(default_factory=set)  # runs that can go on without starting again
+
+    def timed(self, view: StudyView) -> StudyView:
+        return replace(view, clock=1 - self.seconds / self.timeout) if self.timeout < math.inf else view
 
 
 def epochs_left(view: StudyView, deciding: int | None = None) -> float:

@@ -73,7 +73,8 @@ def closing_step(bracket: Bracket, may_start: bool) -> Step | None:
             return step
     if others:
         return None
-    return repeats.next_repeat(bracket) or _last_resort(bracket, may_start)
+    best = ranking.best_finalist(bracket.view, bracket.model)
+    return repeats.next_repeat(bracket, best) or _last_resort(bracket, may_start)
 
 
 def _owed_step(bracket: Bracket, rung: int, use_all: bool) -> Step | None:
@@ -96,7 +97,11 @@ def _finishing_step(bracket: Bracket) -> Step:
     """For the waiting trial that is expected to end best: one rung on if it can wait there for free."""
     number, top = bracket.by_model(np.flatnonzero(bracket.waiting))[0], bracket.rungs.top
     stepwise = bracket.keeps_runs and bracket.live[number]
-    return bracket.step(number, bracket.rows["level"][number] + 1 if stepwise else top)
+    step, price = bracket.step(number, bracket.rows["level"][number] + 1 if stepwise else top), bracket.finishing_prices
+    if stepwise and 2 * price[number] > ALL and not len(bracket.view.finalists()):
+        # This may be the only run to finish, so its repeats come while another could still take its place.
+        return repeats.next_repeat(bracket, number, sparing=price[number]) or step
+    return step
 
 
 def _worth_finishing(bracket: Bracket, step: Step) -> bool:

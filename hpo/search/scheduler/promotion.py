@@ -15,9 +15,6 @@ def promotion(bracket: Bracket, only: int | None = None) -> Step | None:
     """From the highest rung that has one. With `only`, no other trial is considered."""
     if len(bracket.rows) < initial_count(bracket.view):
         return None
-    if only is None and bracket.fallen_share == 1 and bracket.waiting.any():
-        # Only a full run shows where the ground is safe, and until one has, early scores lead back to the same fall.
-        return bracket.step(bracket.by_model(np.flatnonzero(bracket.waiting))[0], bracket.rungs.top)
     quota = SMOOTH_QUOTA if is_smooth(bracket.view) else QUOTA
     for rung in reversed(range(bracket.first_rung, bracket.rungs.top)):
         ready = bracket.waiting_at(rung)
@@ -26,14 +23,11 @@ def promotion(bracket: Bracket, only: int | None = None) -> Step | None:
         reached = bracket.reached(rung)
         if not ready.any() or bracket.promoted(rung) >= quota * len(reached) + 1:
             continue
-        # Going on in place may save a rerun, so there the third is rounded up.
+        # Going on in place may save a rerun, so there a place is given one trial sooner.
         in_place = only is not None and not bracket.keeps_runs
         places = (len(reached) + in_place) // RATIO
         leaders = bracket.ranked(rung)[:places] if places else reached[:0]
         leaders = leaders[ready[leaders]]
-        if len(leaders) and rung == bracket.rungs.top - 1 and not bracket.follows_model:
-            # The last step costs most of a run, so the model must agree: it knows how this trial's like have ended.
-            leaders = leaders[np.isin(leaders, bracket.by_model(reached)[:places])]
         if len(leaders):
             return bracket.step(leaders[0], rung + 1)
     return None

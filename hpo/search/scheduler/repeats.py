@@ -1,6 +1,6 @@
 """Short runs of the best trial on fresh seeds, which show whether its score can be had again."""
 
-from hpo.search.model import collapse, evidence, ranking
+from hpo.search.model import collapse, evidence
 from hpo.search.scheduler.bracket import Bracket, Step
 from hpo.search.scheduler.budget import ALL
 from hpo.storage.records import Run, State
@@ -23,27 +23,28 @@ def price(bracket: Bracket) -> float:
     return count * float(bracket.budget.price(length, -1, starts=True))
 
 
-def next_repeat(bracket: Bracket) -> Step | None:
+def next_repeat(bracket: Bracket, number: int | None, sparing: float = 0) -> Step | None:
+    """Of the trial with this number, if it is owed one and the budget can pay for that besides `sparing`."""
     view, (count, length) = bracket.view, _plan(bracket)
     # Runs that are alike on every seed may still differ in whether they collapse.
-    pointless = evidence.ignores_seed(view) and not collapse.collapsed(view).any()
-    if not count or pointless or (best := ranking.best_finalist(view, bracket.model)) is None:
+    if number is None or (evidence.ignores_seed(view) and not collapse.collapsed(view).any()):
         return None
-    trial, points = view.trials[best], view.rows["point"]
-    if view.settings.repeats is None and collapse.within(points[[best]], points[collapse.collapsed(view)]).any():
+    trial, points = view.trials[number], view.rows["point"]
+    if view.settings.repeats is None and collapse.is_near(points[[number]], points[collapse.collapsed(view)]).any():
         count *= 2
     done = [run for run in trial.repeats if run.state != State.INTERRUPTED]
     if len(done) >= count or len(trial.curve) < 2 or collapse.lost_repeats(view, trial):
         return None
-    until = max(round(length * len(trial.curve) / bracket.rungs.typical), 1)
+    until = max(round(length * view.rows["length"][number] / bracket.rungs.typical), 1)
     step = Step(trial, min(until, len(trial.curve) - 1), repeat=True)
-    return step if bracket.price(step) <= ALL else None
+    return step if bracket.price(step) + sparing <= ALL else None
 
 
 def longer_repeat(bracket: Bracket, run: Run) -> Step | None:
     """A repeat that equals its trial so far goes on, to tell a fixed seed from a coincidence."""
     trial = bracket.view.trials[run.trial]
     done, wanted = len(run.curve), min(evidence.COPY, len(trial.curve) - 1)
-    if done < wanted and evidence.is_copy(trial, run) and bracket.budget.price(1, run.trial, starts=False) <= ALL:
+    price = bracket.budget.price(1, run.trial, starts=False) + bracket.finishing_prices[run.trial] * bracket.idle[run.trial]
+    if done < wanted and evidence.is_copy(trial, run) and price <= ALL:
         return Step(trial, done + 1, repeat=True)
     return None
