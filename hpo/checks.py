@@ -4,8 +4,11 @@ import difflib
 import importlib
 import math
 import numbers
+import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from hpo.errors import UsageError
@@ -83,6 +86,17 @@ def whole(name: str, value: Any, low: float = -math.inf, high: float = math.inf,
         advice = hint or f"Try {round(result)}."
         raise UsageError(f"{name} must be a whole number (got {value}). {advice}", name)
     return int(value) if isinstance(value, numbers.Integral) else int(result)
+
+
+def local_path(name: str, value: str | os.PathLike[str]) -> Path:
+    """Refuses an address such as s3://bucket/a, which would be taken for a folder named `s3:`."""
+    if address := re.match(r"[A-Za-z][\w+.-]+:/", str(value)):  # a Path drops one slash, and C:/ is a drive
+        raise UsageError(
+            f"{name} must be on a local or mounted file system, but {value} is an address ({address[0]}/). "
+            "Give a folder, such as runs/mnist, and copy it there afterwards.",
+            name,
+        )
+    return Path(value).expanduser()
 
 
 def extra(module: str, name: str) -> Any:

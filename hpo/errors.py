@@ -9,6 +9,10 @@ class UsageError(ValueError):
         self.key = key
 
 
+class NoScore(UsageError):
+    """A run ended well, but gave no score. That fails its trial, and ends the search only if it keeps happening."""
+
+
 class StoreError(OSError):
     """A study's folder can't be read or written."""
 

@@ -1,6 +1,7 @@
 """What a search is after: the metrics to optimise, their directions, and limits on others."""
 
 import math
+import os
 import re
 import reprlib
 from collections.abc import Mapping, Sequence
@@ -10,11 +11,12 @@ from typing import Any
 import numpy as np
 
 from hpo.checks import nearest, number, one_of
-from hpo.errors import UsageError
+from hpo.errors import NoScore, UsageError
 
 Direction = str | Mapping[str, str]
-Metrics = dict[str, float]
+Metrics = dict[str, Any]  # floats; but what the search doesn't need may be anything that JSON can hold
 SCORE = "score"  # the name of a bare number
+MAX_KEPT = 10_000  # values in a list, dict or array among the metrics; a larger one is only described
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,9 @@ class Goal:
         return next((name for name in self.needed if not math.isfinite(metrics.get(name, 0))), None)
 
     def read(self, given: Any) -> Metrics:
-        """What an objective gave, as plain floats by name."""
+        """What an objective gave, by name. Numbers become plain floats."""
+        if given is None:
+            raise NoScore(f"a score must be one number, but the objective gave {_described(given)}")
         if not isinstance(given, Mapping):
             score = _scalar(given)
             if len(self.needed) > 1 and math.isfinite(score):
@@ -75,17 +79,52 @@ class Goal:
                 example = {str(next(iter(given), "loss")): self.directions[self.metric]}
                 fix = f"Say which to optimise: direction={example}." if name == SCORE else nearest(name, given)
                 raise UsageError(f"the objective gave the metrics {list(given)}, with no {name!r}. {fix}")
-        return {str(name): _scalar(value) for name, value in given.items()}
+        return {
+            str(name): _scalar(value, str(name)) if name in self.needed or _is_number(value) else _kept(value)
+            for name, value in given.items()
+        }
 
 
-def _scalar(value: Any) -> float:
-    plain = value.item() if math.prod(getattr(value, "shape", [0])) == 1 and hasattr(value, "item") else value
-    if isinstance(plain, str | bytes) or hasattr(plain, "shape") or not hasattr(plain, "__float__"):
-        if value is None:
-            what = "None. Is a `return` or `yield` missing?"
-        elif hasattr(value, "shape"):
-            what = f"a {type(value).__name__} of shape {tuple(value.shape)}. Reduce it, as with .mean()."
-        else:
-            what = f"the {type(value).__name__} {reprlib.repr(value)}. Name several metrics in a dict."
-        raise UsageError(f"a score must be one number, but the objective gave {what}")
-    return float(plain)
+def numeric(metrics: Metrics) -> dict[str, float]:
+    """The metrics that can be plotted or logged as numbers."""
+    return {name: value for name, value in metrics.items() if isinstance(value, int | float)}
+
+
+def _unwrapped(value: Any) -> Any:
+    return value.item() if hasattr(value, "item") and math.prod(getattr(value, "shape", [0])) == 1 else value
+
+
+def _is_number(value: Any) -> bool:
+    plain = _unwrapped(value)
+    return hasattr(type(plain), "__float__") and not hasattr(plain, "shape") and not isinstance(plain, str | bytes)
+
+
+def _scalar(value: Any, name: str = "a score") -> float:
+    if not _is_number(value):
+        raise UsageError(f"{name} must be one number, but the objective gave {_described(value)}")
+    return float(_unwrapped(value))
+
+
+def _described(value: Any) -> str:
+    if value is None:
+        return "None. Is a `return` or `yield` missing?"
+    if hasattr(value, "shape"):
+        return f"a {type(value).__name__} of shape {tuple(value.shape)}. Reduce it, as with .mean()."
+    return f"the {type(value).__name__} {reprlib.repr(value)}. Name several metrics in a dict."
+
+
+def _kept(value: Any, depth: int = 8) -> Any:
+    """As JSON would give it back, so that a loaded study equals the live one."""
+    if hasattr(value, "shape") and hasattr(value, "tolist"):
+        if math.prod(value.shape) > MAX_KEPT:
+            return f"a {type(value).__name__} of shape {tuple(value.shape)}"
+        value = value.tolist()
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    if isinstance(value, os.PathLike):
+        return os.fsdecode(value)
+    if not depth or not isinstance(value, Mapping | list | tuple) or len(value) > MAX_KEPT:
+        return reprlib.repr(value)
+    if isinstance(value, Mapping):
+        return {str(key): _kept(item, depth - 1) for key, item in value.items()}
+    return [_kept(item, depth - 1) for item in value]

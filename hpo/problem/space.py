@@ -13,7 +13,9 @@ import numpy as np
 
 from hpo.checks import nearest
 from hpo.errors import UsageError
-from hpo.problem.parameters import Choice, Parameter, parameter
+from hpo.problem import nesting
+from hpo.problem.nesting import Keys
+from hpo.problem.parameters import Choice, Parameter, holds_a_range, parameter, spells_a_range
 from hpo.problem.values import from_json, identity, to_json
 
 Params = dict[str, Any]
@@ -22,14 +24,18 @@ MAX_PARAMETERS = 200
 
 
 class Space(Mapping[str, Parameter]):
-    def __init__(self, parameters: Mapping[str, Any]) -> None:
+    def __init__(self, parameters: Mapping[str, Any], *, stored: dict[str, Keys] | None = None) -> None:
+        """`stored` is for `from_json`: where each parameter was nested. Stored choices are taken as they are."""
         if not isinstance(parameters, Mapping) or not parameters:
             example = "lr: {low: 1e-6, high: 0.2, log: true}"
             raise UsageError(f"space must map names to their ranges or choices, such as {example}.", "space")
-        if len(parameters) > MAX_PARAMETERS:
-            counts = f"{len(parameters):,} parameters, and may have {MAX_PARAMETERS}"
+        stored = parameters.nesting if isinstance(parameters, Space) else stored
+        specs = [(stored[n], p) for n, p in parameters.items()] if stored else list(nesting.leaves(parameters))
+        if len(specs) > MAX_PARAMETERS:
+            counts = f"{len(specs):,} parameters, and may have {MAX_PARAMETERS}"
             raise UsageError(f"space has {counts}. Move those that matter least to options.", "space")
-        self._parameters = {name: _named(name, spec) for name, spec in parameters.items()}
+        self.nesting: dict[str, Keys] = _by_dotted_name([keys for keys, _ in specs])
+        self._parameters = {".".join(keys): _named(keys, spec, is_new=not stored) for keys, spec in specs}
         self._conditions = {name: self._condition(name) for name in self}
         try:
             self._order = list(graphlib.TopologicalSorter(self._conditions).static_order())
@@ -58,8 +64,23 @@ class Space(Mapping[str, Parameter]):
         """Each trial passes through this several times, and `Mapping`'s own is slow."""
         return self._parameters.items()
 
+    def __repr__(self) -> str:
+        return f"Space({self._parameters})"
+
+    @property
+    def is_nested(self) -> bool:
+        return any(len(keys) > 1 for keys in self.nesting.values())
+
+    def nested(self, params: Params) -> Params:
+        """Parameters by dotted name, as the nested dicts that the objective gets."""
+        return nesting.nested(params, self.nesting)
+
+    def dotted(self, params: Params) -> Params:
+        """Parameters by dotted name, whether or not they come nested."""
+        return nesting.dotted(params, self.nesting)
+
     def _condition(self, name: str) -> dict[str, list[Any]]:
-        when, key = self[name].when or {}, ("space", name, "when")
+        when, key = self[name].when or {}, ("space", *self.nesting[name], "when")
         if not isinstance(when, Mapping):
             raise UsageError(f"space.{name}: when must look like {{optimizer: sgd}} (got {when!r}).", *key)
         condition = {}
@@ -81,6 +102,10 @@ class Space(Mapping[str, Parameter]):
             other in params and identity(params[other]) in map(identity, wanted)
             for other, wanted in self._conditions[name].items()
         )
+
+    def stored(self, params: Params) -> Params:
+        """Parameters as they are stored, which `restore` undoes."""
+        return {n: p.stored(v) if isinstance(p := self.get(n), Choice) else to_json(v) for n, v in params.items()}
 
     def snap(self, points: np.ndarray) -> np.ndarray:
         """The valid points nearest to `points` [n, axes]."""
@@ -145,6 +170,7 @@ class Space(Mapping[str, Parameter]):
             name: p.spec()
             | {"guess": to_json(p.guess)}
             | {"when": {other: [to_json(v) for v in values] for other, values in self._conditions[name].items()}}
+            | ({"keys": list(self.nesting[name])} if len(self.nesting[name]) > 1 else {})
             for name, p in self.items()
         }
 
@@ -156,7 +182,7 @@ class Space(Mapping[str, Parameter]):
             spec["when"] = {other: [from_json(v) for v in values] for other, values in spec["when"].items()}
             if "choices" in spec:
                 spec["choices"] = [from_json(value) for value in spec["choices"]]
-        return cls(specs)
+        return cls(specs, stored={name: tuple(spec.pop("keys", [name])) for name, spec in specs.items()})
 
     def restore(self, stored: Params) -> Params:
         """Stored parameters as the objective takes them: a choice that was kept by name is its object again."""
@@ -167,13 +193,32 @@ class Space(Mapping[str, Parameter]):
         return params
 
 
-def _named(name: str, spec: Any) -> Parameter:
-    if not isinstance(name, str) or name == "trial":
-        raise UsageError(f"{name!r} can't name a parameter. Use text other than 'trial'.", "space", name)
+def _by_dotted_name(all_keys: list[Keys]) -> dict[str, Keys]:
+    named = {".".join(keys): keys for keys in all_keys}
+    groups = nesting.group_names(named)
+    for keys in all_keys:
+        if named[name := ".".join(keys)] != keys or name in groups:
+            raise UsageError(f"space has {name} twice, nested and with dots. Keep one.", "space", *keys)
+    return named
+
+
+def _named(keys: Keys, spec: Any, is_new: bool) -> Parameter:
     try:
-        return parameter(spec)
+        if len(keys) > 1 and keys[-1] == "when":
+            raise UsageError("a group can't have a condition. Give each of its parameters the `when`.")
+        checked = parameter(spec)
+        if (
+            is_new
+            and isinstance(checked, Choice)
+            and any(holds_a_range(v) or spells_a_range(v) for v in checked.values)
+        ):
+            raise UsageError(
+                "a choice holds a range, which would never be sampled. Make that a parameter of its own, with `when`, "
+                "as in C: {low: 0.1, high: 10, when: {model: svm}}."
+            )
     except UsageError as error:
-        raise UsageError(f"space.{name}: {error}", "space", name, *error.key) from None
+        raise UsageError(f"space.{'.'.join(keys)}: {error}", "space", *keys, *error.key) from None
+    return checked
 
 
 def fingerprint(params: Params) -> Fingerprint:
