@@ -4,9 +4,10 @@ import importlib
 import inspect
 import io
 import os
+import re
 import sys
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import fields
 from pathlib import Path
@@ -24,22 +25,31 @@ from hpo.problem.settings import Settings
 from hpo.problem.space import Space
 from hpo.tune import check_budget, tune
 
-KEYS = [*(name for name in inspect.signature(tune).parameters if name != "study"), "command", "metric"]
+KEYS = [*(name for name in inspect.signature(tune).parameters if name != "study"), "command", "metric", "env"]
 
 
 class Config:
     def __init__(self, file: Path, overrides: Sequence[str] = ()) -> None:
         self.file, self._overrides = file, list(overrides)
         try:
-            with open(file, "rb") as stream:
-                self._source = stream.read(syntax.MAX_BYTES + 1)
-        except OSError as error:
-            raise UsageError(f"Can't read {file}: {error.strerror}. `hpo init` writes a config.") from None
+            self._source = syntax.read(file)
+        except UsageError as error:
+            raise UsageError(f"{error} `hpo init` writes a config.") from None
+        self._refuse_a_sweep(re.findall(r"(?m)^\w+(?= *:)", self._source.decode("utf-8-sig", "replace")))
         self.values = syntax.parse(self._source, str(file))
         if not isinstance(self.values, dict):
             raise UsageError(f"{file} must hold `key: value` lines. `hpo init` writes an example.")
+        self._refuse_a_sweep(self.values)
         for override in overrides:
             self._override(override)
+
+    def _refuse_a_sweep(self, keys: Collection[str]) -> None:
+        """Asked before parsing too, since a sweep file may hold what a config may not, such as yes."""
+        if "parameters" in keys and "space" not in keys and "direction" not in keys:
+            raise UsageError(
+                f"{self.file} looks like a sweep file of Weights & Biases. Make a config of it first: "
+                f"hpo import {self.file} > config.yaml"
+            )
 
     def _override(self, override: str) -> None:
         path, equals, text = override.partition("=")
@@ -52,7 +62,7 @@ class Config:
                 raise UsageError(f"override {override}: {key} has no keys to set. Replace the whole of it.")
             section[key] = dict(inner)  # a copy, since an alias may share it
             section, rest = section[key], rest[len(key) + 1 :]
-        section[rest] = syntax.parse(os.fsencode(text), f"override {override}", as_typed=path in syntax.TEXT)
+        section[rest] = syntax.parse(os.fsencode(text), f"override {override}", tuple(path.split(".")))
 
     @property
     def has_users_code(self) -> bool:
@@ -105,7 +115,9 @@ class Config:
         if ("command" in values) != ("metric" in values):
             raise UsageError(r"command and metric go together, as with metric: 'val_acc=(\S+)'.", "command")
         if "command" in values:
-            return Command(values.pop("command"), values.pop("metric"), self.file.parent)
+            return Command(values.pop("command"), values.pop("metric"), self.file.parent, values.pop("env", None))
+        if "env" in values:
+            raise UsageError("env is for a command. For an objective, set the variables before `hpo run`.", "env")
         return self._import("objective", values["objective"])
 
     def _import(self, key: str, reference: Any) -> Any:

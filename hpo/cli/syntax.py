@@ -1,8 +1,10 @@
 """YAML as people type it, within fixed limits. What would be misread in silence is refused, with its line."""
 
+import inspect
 import itertools
 import re
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML, YAMLError, events
@@ -11,9 +13,13 @@ from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from hpo.errors import UsageError
+from hpo.tune import tune
 
 MAX_BYTES, MAX_DEPTH, MAX_VALUES = 200_000, 20, 20_000  # all three hold with aliases expanded, too
-TEXT = ("command", "path", "notes")  # taken as typed, so that 1.10 doesn't become 1.1, nor true True
+TEXT = ("command", "env", "metric", "path", "notes")  # taken as typed, so that 1.10 doesn't become 1.1, nor true True
+_FLAGS = [name for name, p in inspect.signature(tune).parameters.items() if re.search(r"\bbool\b", str(p.annotation))]
+_WORDS = {"yes": "true", "on": "true", "no": "false", "off": "false"}  # booleans in YAML 1.1
+_ITEM = "[]"  # in a place, for an item of a list
 _TAG = "tag:yaml.org,2002:"
 _INVISIBLE = "[\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{ZERO WIDTH SPACE}]"
 _NO_BREAK = "there is a no-break space, or an invisible one. Type a plain one instead."
@@ -31,15 +37,30 @@ _MISTYPED = {
 _KEYS = {_INVISIBLE: _NO_BREAK, r"^\w+:[^\s:]+$": "{} needs a space after its colon."}
 
 
-def parse(source: bytes, name: str, as_typed: bool = False) -> Any:
-    """`name` begins each error."""
+Place = tuple[str, ...]  # the keys that lead to a value
+
+
+def read(file: Path) -> bytes:
+    """No more than it takes to tell that it is too large."""
+    try:
+        with open(file, "rb") as stream:
+            return stream.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise UsageError(f"Can't read {file}: {error.strerror}.") from None
+
+
+def parse(source: bytes, name: str, place: Place = (), is_foreign: bool = False) -> Any:
+    """`name` begins each error. An override has a `place` in the config.
+
+    Another tool's file `is_foreign`: there yes and no are always booleans, and None and (1, 2) are text.
+    """
     if len(source) > MAX_BYTES:
         raise UsageError(f"{name} is over {MAX_BYTES // 1000} kB, which is too large for a config.")
     try:
         _check_size(source)
         yaml = _yaml()
         root = yaml.compose(source)
-        return root and yaml.constructor.construct_document(_meant(root, as_typed, top=True))
+        return root and yaml.constructor.construct_document(_meant(root, place, is_foreign))
     except _Fault as fault:
         raise UsageError(f"{name}, line {fault.line}: {fault}") from None
     except MarkedYAMLError as error:
@@ -97,23 +118,33 @@ def _check_size(source: bytes) -> None:
             raise _Fault(f"a config may hold {limits}. Move large data into the objective.", event.start_mark.line)
 
 
-def _meant(node: Node, as_typed: bool, top: bool = False) -> Node:
+def _meant(node: Node, place: Place, is_foreign: bool) -> Node:
     """A copy, since an alias may put one node in several places, in which None is null and a date is text."""
     marks = node.start_mark, node.end_mark
+    as_typed = bool(place) and place[0] in TEXT
     if isinstance(node, MappingNode):
         for key, _ in node.value:
             _refuse(key, _KEYS)
-        pairs = [(key, _meant(value, as_typed or (top and key.value in TEXT))) for key, value in node.value]
+        pairs = [(key, _meant(value, (*place, str(key.value)), is_foreign)) for key, value in node.value]
         return MappingNode(node.tag, pairs, *marks)
     if isinstance(node, SequenceNode):
         if not as_typed:
             _refuse_decimal_commas(node.value)
-        return SequenceNode(node.tag, [_meant(item, as_typed) for item in node.value], *marks)
-    _refuse(node, _PASTED if as_typed else _PASTED | _MISTYPED)
+        return SequenceNode(node.tag, [_meant(item, (*place, _ITEM), is_foreign) for item in node.value], *marks)
+    if (word := _WORDS.get(_unquoted(node).lower())) and not as_typed and (is_foreign or _takes_a_flag(place)):
+        return ScalarNode(_TAG + "bool", word, *marks)
+    _refuse(node, _PASTED if as_typed or is_foreign else _PASTED | _MISTYPED)
     kind = str(node.tag).removeprefix(_TAG)
     if kind in (("int", "float", "bool", "timestamp") if as_typed else ("timestamp",)):
         return ScalarNode(_TAG + "str", node.value, *marks)
-    return ScalarNode(_TAG + "null", "", *marks) if _unquoted(node) == "None" else node
+    return ScalarNode(_TAG + "null", "", *marks) if _unquoted(node) == "None" and not is_foreign else node
+
+
+def _takes_a_flag(place: Place) -> bool:
+    """Whether text could not stand here, so that yes and no can only be booleans."""
+    if len(place) == 1:
+        return place[0] in _FLAGS
+    return place[:1] == ("space",) and place[-1] in ("log", "logit") and {_ITEM, "when", "guess"}.isdisjoint(place)
 
 
 def _unquoted(node: Node) -> str:

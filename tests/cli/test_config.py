@@ -49,6 +49,7 @@ def story(path):
         CLEAN.replace("maximize", "Maximize").replace("true", "True"),
         CLEAN.replace("\n", "  # 学习率, скорость\r\n").encode("utf-8-sig"),
         CLEAN.encode("utf-16"),
+        CLEAN.replace("log: true", "log: Yes, logit: off") + "pause: no\nprogress: on\n",
         "---\nprogress: &yes true\nworkers:\n" + CLEAN.replace("log: true", "log: *yes"),
     ],
 )
@@ -65,8 +66,11 @@ def test_a_file_as_people_save_it_gives_the_same_search(run, text):
         ("low: 1e-6", "low: 0", "line 5: space.lr: low must be above 0 in a log range (got 0). Try low: 1e-6."),
         ("low: 1e-6", "low: .nan", "line 5: space.lr: low must be a finite number"),
         ("high: 0.2", "high: 0,2", "line 5: space.lr: unknown key 2"),
-        ("log: true", "log: yes", "line 5: yes is text in YAML 1.2. Write true or false"),
+        ("[1e-6, 1e-3]", "[yes, no]", "line 6: yes is text in YAML 1.2. Write true or false"),
         ("log: true", "log: 1", "line 5: space.lr: log must be true or false"),
+        ("floor: 1e-6", "log: yes", "line 2: yes is text"),
+        ("[1e-6, 1e-3]", "[{log: no}]", "line 6: no is text"),
+        ("seed: 1", "path: s3://bucket/a", "line 8: path must be on a local or mounted file system"),
         ("floor: 1e-6", "floor: Off", "line 2: Off is text"),
         ("floor: 1e-6", "floor: {a:1}", "line 2: a:1 needs a space after its colon"),
         ("[1e-6, 1e-3]", "[(64, 64), (128,)]", "line 6: (64 looks like a tuple"),
@@ -120,6 +124,11 @@ def test_values_mean_what_was_typed(tmp_path, text, meant):
     (file := tmp_path / "c.yaml").write_text(text)
     key, _, value = text.splitlines()[0].partition(": ")
     assert Config(file).values[key] == Config(file, [f"{key}={value}"]).values[key] == meant
+
+
+def test_yes_and_no_are_booleans_in_an_override_too(run):
+    assert run(CLEAN, "path=clean").exit_code == run(CLEAN, "pause=no", "space.lr.log=yes").exit_code == 0
+    assert story("runs/c") == story("clean")
 
 
 def test_overrides_reach_nested_keys_and_are_recorded(run):
