@@ -11,10 +11,28 @@ from hpo.training.data import Examples
 from hpo.training.introspection import structure
 
 Loss = Callable[[Tensor, Tensor], Tensor]  # (outputs, targets) -> the mean over the batch
+IGNORED = -100  # the label that PyTorch's cross-entropy leaves out, as for padding
 
 
 def cross_entropy(outputs: Tensor, targets: Tensor) -> Tensor:
     return F.cross_entropy(outputs, targets)
+
+
+def masked_cross_entropy(outputs: Tensor, targets: Tensor) -> Tensor:
+    """The same, but 0 and not NaN for a batch whose labels are all ignored."""
+    return F.cross_entropy(outputs, targets, reduction="sum") / counted(targets).clamp(min=1)
+
+
+def counted(labels: Tensor) -> Tensor:
+    return (labels != IGNORED).sum()
+
+
+def may_ignore_labels(examples: Examples) -> bool:
+    """A Dataset's labels are seen only as they are read."""
+    labels = examples.source[1] if isinstance(examples.source, tuple) else examples.head(1)[1]
+    if labels.is_floating_point():
+        return False
+    return not isinstance(examples.source, tuple) or int(labels.min()) < 0
 
 
 def binary_cross_entropy(outputs: Tensor, targets: Tensor) -> Tensor:
@@ -53,8 +71,8 @@ def accuracy(outputs: Tensor, targets: Tensor) -> Tensor:
         return (predicted == actual).double().mean()
     if outputs.shape == targets.shape:
         raise ValueError("Accuracy needs one class label per output. Pass metric='loss', or a function.")
-    counted = targets >= 0  # PyTorch marks padding with a negative label
-    return (outputs.argmax(1) == targets).sum().double() / counted.sum().clamp(min=1)
+    labelled = targets >= 0  # PyTorch marks padding with a negative label
+    return (outputs.argmax(1) == targets).sum().double() / labelled.sum().clamp(min=1)
 
 
 def find_loss(loss: str | Loss | None, examples: Examples) -> Loss:
@@ -97,7 +115,10 @@ def check_targets(loss: Loss, outputs: Tensor, targets: Tensor, examples: Exampl
                 f"but got {tuple(outputs.shape)} and {tuple(targets.shape)}. For regression, pass loss='mse'."
             )
         labels = examples.source[1][examples.rows] if isinstance(examples.source, tuple) else targets
-        low, high = int(labels.min()), int(labels.max())
+        labels = labels[labels.long() != IGNORED]
+        if not len(labels) and isinstance(examples.source, tuple):
+            raise ValueError(f"Every label is {IGNORED}, which marks one to leave out, so there is nothing to learn.")
+        low, high = (int(labels.min()), int(labels.max())) if len(labels) else (0, 0)
         classes = outputs.shape[1]
         if low < 0 or high >= classes:
             raise ValueError(

@@ -12,7 +12,7 @@ from torch import nn
 from hpo.checks import nonfatal, one_of
 from hpo.training.data import Examples, Splits
 from hpo.training.devices import RandomStream
-from hpo.training.losses import LOSSES, Loss, accuracy, classifies
+from hpo.training.losses import LOSSES, Loss, accuracy, classifies, may_ignore_labels
 from hpo.training.settings import TrainingSettings
 from hpo.training.trainer import Trainer
 
@@ -72,7 +72,9 @@ class TrainingRun:
         self.trainer.validates = settings.stop.needs_validation
         self.metric = _find_metric(recipe.metric, self.trainer.loss)
         self.scoring_split = self.trainer.splits.validation or self.trainer.train
-        self.metric_is_mean = not callable(recipe.metric)  # a metric of the user's may need all the outputs at once
+        self._needs_all_outputs = callable(recipe.metric)  # as a metric of the user's may
+        # Whether the score is a plain mean over the examples, in which each batch weighs as much as its length.
+        self.metric_is_mean = not self._needs_all_outputs and not may_ignore_labels(self.scoring_split)
 
     @property
     def done(self) -> bool:
@@ -86,7 +88,7 @@ class TrainingRun:
         """The metric on `examples`, by default the validation split. NaN once the run has diverged."""
         if self.diverged:
             return math.nan
-        return self.trainer.evaluate(examples or self.scoring_split, self.metric, whole=not self.metric_is_mean)
+        return self.trainer.evaluate(examples or self.scoring_split, self.metric, whole=self._needs_all_outputs)
 
     def save(self) -> None:
         if self.trial is not None and not self.diverged:

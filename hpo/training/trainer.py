@@ -19,7 +19,8 @@ from hpo.training.devices import RandomStream, run_state
 from hpo.training.gradcheck import GradientCheck, check_backward
 from hpo.training.introspection import has_batch_norm
 from hpo.training.loop import GradientDescent
-from hpo.training.losses import Loss, check_targets, find_loss
+from hpo.training.losses import Loss, accuracy, check_targets, counted, cross_entropy, find_loss, may_ignore_labels
+from hpo.training.rehearsal import rehearsal
 from hpo.training.settings import TrainingSettings
 from hpo.training.stopping import LearningCurves
 
@@ -98,6 +99,8 @@ class Trainer:
             if whole:
                 outputs, targets = zip(*predictions, strict=True)
                 return float(metric(torch.cat(outputs), torch.cat(targets)))
+            if metric in (cross_entropy, accuracy) and may_ignore_labels(examples):
+                return _mean_over_labels(metric, predictions)
             total = sum(metric(outputs, y).double() * len(y) for outputs, y in predictions)
         return float(total) / len(examples)
 
@@ -129,7 +132,7 @@ class Trainer:
 
     @torch.no_grad()
     def _check_shapes(self) -> None:
-        with self._running(training=False):
+        with self._running(training=False), rehearsal(self.model):
             for part in filter(None, [self.train, self.splits.validation, self.splits.test]):
                 x, y = part.head(2)
                 try:
@@ -146,10 +149,8 @@ class Trainer:
         last_batch_has_one = (len(self.train) - 1) % self.batch_size == 0
         if last_batch_has_one and has_batch_norm(self.model):
             try:
-                with RandomStream(0, self.device).active():
-                    model_copy = copy.deepcopy(self.model).train()
-                    x, _ = self.train.head(1)
-                    model_copy(x)
+                with RandomStream(0, self.device).active(), rehearsal(self.model):
+                    self.model.train()(self.train.head(1)[0])
             except ValueError as error:
                 raise ValueError(
                     f"With {len(self.train)} examples in batches of {self.batch_size}, the last batch has one "
@@ -177,3 +178,10 @@ class Trainer:
             return loss(model_copy(x.clone()), y)
 
         return check_backward(value, lambda: value().backward(), dict(model_copy.named_parameters()), samples=5)
+
+
+def _mean_over_labels(metric: Loss, predictions: Iterable[tuple[Tensor, Tensor]]) -> float:
+    """Each batch weighs as much as the labels in it that are not ignored."""
+    parts = [(metric(outputs, y).double(), counted(y)) for outputs, y in predictions]
+    means, counts = (torch.stack(column) for column in zip(*parts, strict=True))
+    return float((means * counts)[counts > 0].sum() / counts.sum())

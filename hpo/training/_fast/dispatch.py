@@ -14,7 +14,7 @@ from hpo.training._fast.patterns import has_hooks
 from hpo.training._fast.probe import PROBE_SIZE
 from hpo.training.backprop import Autograd
 from hpo.training.data import Batch, Examples
-from hpo.training.losses import Loss
+from hpo.training.losses import IGNORED, Loss, cross_entropy, masked_cross_entropy, may_ignore_labels
 from hpo.training.trainer import Trainer
 
 
@@ -29,6 +29,9 @@ class FastBackprop:
     def __init__(self, trainer: Trainer) -> None:
         model, train, settings = trainer.model, trainer.train, trainer.settings
         self.passes = fastest(model, trainer.loss, train, trainer.batch_size, settings.precision)
+        # The shortcuts divide by the number of examples, so a batch with ignored labels takes none.
+        self.may_mask = trainer.loss is cross_entropy and may_ignore_labels(train)
+        self.masked = Autograd(model, masked_cross_entropy, settings.precision)
         can_throttle = isinstance(self.passes, ManualBackprop) and self.passes.needs_throttle
         self.throttle = ThreadThrottle() if can_throttle and not settings.distributed else None
         x, _ = train.head(1)
@@ -38,7 +41,9 @@ class FastBackprop:
         return self.passes.forward(x)
 
     def backward(self, batch: Batch) -> tuple[Tensor, int]:
-        return self.passes.backward(batch)
+        # Looking at a GPU's labels would stall it, and it has no shortcut to lose.
+        is_masked = self.may_mask and (not batch[1].is_cpu or bool((batch[1] == IGNORED).any()))
+        return (self.masked if is_masked else self.passes).backward(batch)
 
     @contextmanager
     def threads(self, batches: Iterable[Batch]) -> Iterator[Iterable[Batch]]:

@@ -1,5 +1,6 @@
 """The patterns in a model that decide which fast paths apply to it, recognised without running it."""
 
+import inspect
 from typing import Any
 
 from torch import nn
@@ -46,4 +47,16 @@ def has_hooks(model: nn.Module) -> bool:
     """Whether code is attached to the model's layers or weights, which a shortcut might skip or repeat."""
     kinds = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
     on_layers = any(getattr(module, kind) for module in model.modules() for kind in kinds)
-    return on_layers or any(p._backward_hooks or p._post_accumulate_grad_hooks for p in model.parameters())
+    on_every_layer = any(getattr(nn.modules.module, f"_global{kind}") for kind in kinds)
+    on_weights = any(p._backward_hooks or p._post_accumulate_grad_hooks for p in model.parameters())
+    return on_layers or on_every_layer or on_weights or any(map(_is_patched, model.modules()))
+
+
+def _is_patched(layer: nn.Module) -> bool:
+    """Whether a method such as `forward` has been replaced, on this layer or on one of PyTorch's classes."""
+    kind = type(layer)
+    if any(inspect.isfunction(getattr(kind, name, None)) for name, value in vars(layer).items() if callable(value)):
+        return True
+    # A function's globals say where it was written, whatever `functools.wraps` has made of its name.
+    home = getattr(kind.forward, "__globals__", {}).get("__name__", "")
+    return kind.__module__.startswith("torch.nn.") and not home.startswith("torch.nn.")

@@ -18,13 +18,13 @@ class ModelTraits:
     is_random: bool  # dropout, say
     has_hidden_state: bool  # changes attributes that are not in its state_dict
     has_unused_parameters: bool
-    mixes_examples: bool  # an example's output or a buffer depends on the rest of the batch
+    mixes_examples: bool  # an example's output, a buffer or a weight depends on the rest of the batch
 
 
 def probe(model: nn.Module, x: Tensor) -> ModelTraits:
     """Run a copy of the model in training mode on `x`, a few examples."""
     model_copy = copy.deepcopy(model).train()
-    before, buffers = structure(model_copy), [buffer.clone() for buffer in model_copy.buffers()]
+    before, tensors = structure(model_copy), [tensor.clone() for tensor in _tensors(model_copy)]
     weights = {p.untyped_storage().data_ptr() for p in model_copy.parameters()}
     saved: dict[int, int] = {}
 
@@ -46,8 +46,12 @@ def probe(model: nn.Module, x: Tensor) -> ModelTraits:
         is_random=not all(map(torch.equal, start, stream.states)),
         has_hidden_state=structure(model_copy) != before,
         has_unused_parameters=any(p.requires_grad and p.grad is None for p in model_copy.parameters()),
-        mixes_examples=not (ignores_other_examples and all(map(torch.equal, buffers, model_copy.buffers()))),
+        mixes_examples=not (ignores_other_examples and all(map(torch.equal, tensors, _tensors(model_copy)))),
     )
+
+
+def _tensors(model: nn.Module) -> list[Tensor]:
+    return [tensor.detach() for tensor in (*model.parameters(), *model.buffers())]
 
 
 def are_close(a: Tensor, b: Tensor) -> bool:

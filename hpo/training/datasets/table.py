@@ -1,6 +1,7 @@
 """Tables for regression: the diabetes set, or a CSV file of numbers as spreadsheets and data frames save one."""
 
 import csv
+import itertools
 import re
 from functools import lru_cache
 from pathlib import Path
@@ -72,7 +73,22 @@ def read_table(file: Path) -> np.ndarray:
                 f"{file}, line {line_numbers[i + 1]}: {error}. "
                 "Write each cell as 1234.5, and save the file as 'CSV UTF-8'."
             ) from error
+    if delimiter != "," and (doubt := _doubtful_cell(rows)):
+        row_number, cell = doubt
+        raise ValueError(
+            f"{file}, line {line_numbers[row_number + 1]}: {cell} may be {float(cell):g} or {cell.replace('.', '')}, "
+            "since a file that is not separated by commas may mark thousands with a dot. Remove such marks, or if "
+            "these are decimal points, separate the cells with commas."
+        )
     return table
+
+
+def _doubtful_cell(rows: list[list[str]]) -> tuple[int, str] | None:
+    """The first cell with a dot, and its row, if every dot in the table could mark thousands."""
+    dotted = ((i, cell.strip()) for i, row in enumerate(rows) for cell in row if "." in cell)
+    first = next(dotted, None)
+    cells = itertools.chain([first], dotted) if first else []
+    return first if all(re.fullmatch(r"[-+]?[1-9]\d{0,2}\.\d{3}", cell) for _, cell in cells) else None
 
 
 def _is_header(cells: list[str]) -> bool:
