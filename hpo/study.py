@@ -235,7 +235,7 @@ class Study:
         if not isinstance(params, Mapping):
             raise UsageError(f"Can't {purpose}: give the parameters as a dict, by name (got {params!r}).")
         constants = {n: p.decode(0.5) for n, p in self.space.items() if p.size == 1 and not p.when}
-        if violation := self.space.violation(params := constants | dict(params)):
+        if violation := self.space.violation(params := constants | self.space.dotted(params)):
             raise UsageError(f"Can't {purpose}: {violation}")
         return params
 
@@ -358,7 +358,7 @@ def optimize(study: Study, call: Call, callbacks: Sequence[Callback], signals: l
     best = snapshot(study, with_model=True).best
     test = call.objective.hook("test")
     if best and test and best.test_score is None and is_last and best.dir.is_dir():
-        score = float(test(best.dir, **best.params, **call.objective.options))
+        score = float(test(best.dir, **call.objective.arguments(best.params)))
         engine.record_test(study.trials[best.number].run, score)
     _write_result(study)
 

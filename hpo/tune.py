@@ -14,7 +14,7 @@ from hpo.execution.executors.placement import Devices
 from hpo.problem.discovery import OpenSpace
 from hpo.problem.foreign import refuse_optuna
 from hpo.problem.goal import Direction, Goal
-from hpo.problem.objective import Objective
+from hpo.problem.objective import Objective, with_nested_params
 from hpo.problem.settings import Epochs, Settings
 from hpo.problem.space import Space
 from hpo.report import terminal
@@ -69,7 +69,7 @@ def tune(
     refuse_optuna(objective, space)
     checked, goal = space if isinstance(space, OpenSpace) else Space(space or {}), Goal(direction, limits)
     settings: dict[str, Any] = {"trials": trials, "total_epochs": total_epochs, "min_gain": min_gain, "seed": seed}
-    settings |= {"epochs": epochs, "min_epochs": min_epochs, "repeats": repeats}
+    settings |= {"epochs": with_nested_params(epochs, checked), "min_epochs": min_epochs, "repeats": repeats}
     settings |= {"strategy": strategy, "initial": initial, "epsilon": epsilon, "classic": classic}
     check_budget(settings, timeout).length(checked.decode(checked.guess()))
     timeout = None if timeout is None else float(timeout)
@@ -86,7 +86,7 @@ def tune(
     with interrupts.noted() as signals:
         try:
             function = objective if isinstance(objective, Objective) else Objective(objective, options, checked)
-            execution.check(function)
+            execution.check(function, shared)
             study = study or over(open_store(path, storage))
             call = Call(
                 function, checked, goal, settings, timeout, execution, same_problem, progress, notes, shared, lease

@@ -102,9 +102,12 @@ def test_the_members_and_exceptions_are_as_listed(study):
 
 def test_each_command_runs_with_all_its_options(study):
     values = {"FOLDER": "runs/mnist", "-o FILE": "-o out", "FILE": "c.yaml", " N": " 3", r"csv\|json": "json"}
-    values |= {"key=value ...": "seed=0 space.lr.high=1", "[": "", "]": ""}
+    Path("sweep.yaml").write_text("parameters: {lr: {min: 0.1, max: 0.2}}")
+    values |= {"SWEEP": "sweep.yaml", "key=value ...": "seed=0 space.lr.high=1", "[": "", "]": ""}
     lines = [line for row in table("reference.md", "Command") if (line := code(row[0])[0]).startswith("hpo ")]
-    assert {line.split()[1] for line in lines} == {each.callback.__name__ for each in app.registered_commands}
+    assert {line.split()[1] for line in lines} == {
+        each.name or each.callback.__name__ for each in app.registered_commands
+    }
     for line in [*lines, *re.findall(r"```sh\n(.*)", text("plots.md"))]:
         for name, value in values.items():
             line = line.replace(name, value)

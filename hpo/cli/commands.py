@@ -99,6 +99,15 @@ def init() -> None:
     print("Wrote mnist.yaml. Next: hpo run mnist.yaml")
 
 
+@app.command("import")
+def import_sweep(file: Annotated[Path, typer.Argument(help="A sweep file of Weights & Biases.")]) -> None:
+    """Print the config for a Weights & Biases sweep."""
+    from hpo.cli.sweep import imported
+
+    with _exit_statuses():
+        sys.stdout.buffer.write(imported(file).encode())
+
+
 @app.command()
 def show(folder: Folder, top: Annotated[int, typer.Option(min=0, help="How many trials to list.")] = 30) -> None:
     """Print a study's state, also while it runs."""

@@ -15,7 +15,6 @@ from hpo.problem.discovery import Found, stored_space
 from hpo.problem.goal import Goal, Metrics
 from hpo.problem.settings import Settings
 from hpo.problem.space import Params, Space
-from hpo.problem.values import to_json
 from hpo.search import policy, scheduler
 from hpo.search.recommend import recommend
 from hpo.search.samplers import Proposal
@@ -124,10 +123,12 @@ class Engine:
         resources: Callable[[], Resources] = Resources,
         remedy: Remedy | None = None,
         behind: Callable[[], Mapping[int, int]] = dict,
+        overshoot: int = 0,
     ) -> Run | None:
         """Starts or resumes whatever deserves it most: for the search that is under way, and else for an asker.
 
         `remedy` is stored with a rerun. `behind` gives the epochs that each resumable run's checkpoint lacks.
+        `overshoot` epochs are kept for runs that can't be stopped in time.
         """
         with self.journal.lock:
             self.owners.reclaim()
@@ -135,7 +136,7 @@ class Engine:
                 self.sync()
                 self.owners.fence()
                 available, lags = resources(), behind()
-                lag = max(lags.values(), default=0)
+                lag = max(lags.values(), default=0) + overshoot
                 basis = Basis(view := self._planning_view(lag), self.history.changes)
                 step, proposal, self.early_end = policy.decide(view, available, self.early_end)
                 if not step:
@@ -212,7 +213,7 @@ class Engine:
         event = events.RunStarted(len(self.history.runs), number, seed, epochs, step.until, step.repeat, managed)
         event.owner = owner
         if proposal:
-            event.params = {name: to_json(value) for name, value in params.items()}
+            event.params = self.history.space.stored(params)
             event.origin = proposal.origin
         return event
 

@@ -13,6 +13,7 @@ from hpo.execution.engine import Engine
 from hpo.execution.executors.protocol import Executor, Job, Outcome, Reply, Score
 from hpo.execution.failures import Failures
 from hpo.execution.faults import Faults
+from hpo.execution.mistimed import Mistimed
 from hpo.report.progress import Progress
 from hpo.search.scheduler import Resources, Verdict, clock
 from hpo.storage.lease import LeaseLost
@@ -82,6 +83,7 @@ class Loop:
         self._timeout, self._deadline = call.timeout or math.inf, deadline
         self._out_of_time: set[int] = set()
         self._failures, self._faults = Failures(), Faults()
+        self._mistimed = Mistimed(engine.view, call.objective)
         self._resumption = Resumption(call, engine.view, engine.folders)
         self._keeper = self._resumption.keeper
         self._followed = len(self._history.changes)
@@ -100,17 +102,19 @@ class Loop:
         if self._faults.is_lasting:
             self._engine.excuse(self._faults.refunds)
             raise self._faults.error()
+        self._mistimed.check()
         self._failures.check(has_result=any(trial.state == State.FINISHED for trial in self._history.trials))
         self._progress.ended_early(self._engine.early_end)
 
     def _start(self) -> Run | None:
-        if self._faults.is_checking or self._faults.is_lasting:
+        if self._faults.is_checking or self._faults.is_lasting or self._mistimed.is_spent:
             return None
         if run := self._start_check(ending=False):
             return run
         # Errors come back sooner than scores, so the runs under way are heard out before giving up.
         if not self._failures.hopeless():
-            run = self._engine.start(self._resources, self._resumption.rerun_remedy, lambda: self._keeper.behind)
+            remedy, owed = self._resumption.rerun_remedy, self._mistimed.owed
+            run = self._engine.start(self._resources, remedy, lambda: self._keeper.behind, owed)
         return run or self._start_check(ending=not self._executor.busy)
 
     def _start_check(self, ending: bool) -> Run | None:
@@ -166,7 +170,7 @@ class Loop:
         self._progress.update(run)
         if verdict is Verdict.OUT_OF_TIME:
             self._out_of_time.add(run.id)
-        if verdict is Verdict.GO_ON and not self._signals:
+        if (verdict is Verdict.GO_ON or self._mistimed.is_final(score)) and not self._signals:
             return Reply.GO_ON
         is_over = run.repeat or self._engine.goal.diverged(score.metrics)
         return Reply.DROP if is_over or not self._keeper.would_keep(run) else Reply.WAIT
@@ -192,7 +196,8 @@ class Loop:
         if outcome.fatal:
             raise UsageError(f"Trial {run.trial}: {outcome.error}{self._resumption.hint(run)}")
         trial = self._history.trials[run.trial]
-        for notice in self._resumption.ended(run, trial.runs, outcome):
+        mistimed = self._mistimed.ended(run, outcome.is_silent, self._resumption.hint(run))
+        for notice in self._resumption.ended(run, trial.runs, outcome) + mistimed:
             self._progress.notice(notice, topic=notice[:40])
         self._progress.update(run)
         raised = outcome.state == State.FAILED and not failed_to_resume

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from hpo.checks import extra
-from hpo.integrations.tracking import numeric, plain_params
+from hpo.integrations.tracking import plain_params
+from hpo.problem.goal import numeric
 from hpo.storage.records import State, Trial
 from hpo.study import Study
 

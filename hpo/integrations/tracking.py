@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import numbers
 import secrets
 import warnings
 from abc import ABC, abstractmethod
@@ -13,7 +12,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from hpo.errors import Stop
-from hpo.problem.goal import Metrics
+from hpo.problem.goal import Metrics, numeric
 from hpo.report.words import short
 from hpo.storage.records import State, Trial
 from hpo.study import Study
@@ -100,10 +99,6 @@ def _digest(trial: Trial, epochs: int) -> str:
 def plain_params(trial: Trial) -> dict[str, Any]:
     """Numbers as they are, and anything else as text."""
     return {name: value if isinstance(value, int | float) else short(value) for name, value in trial.params.items()}
-
-
-def numeric(metrics: Metrics) -> Metrics:
-    return {name: value for name, value in metrics.items() if isinstance(value, numbers.Real)}
 
 
 def epochs_after(trial: Trial, start: int) -> Iterator[tuple[int, Metrics, float]]:

@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from hpo.checks import extra
-from hpo.integrations.tracking import STOPS, Logged, Tracker, epochs_after, numeric, plain_params
+from hpo.integrations.tracking import STOPS, Logged, Tracker, epochs_after, plain_params
+from hpo.problem.goal import numeric
 from hpo.storage.records import State, Trial
 from hpo.study import Study
 

@@ -130,8 +130,8 @@ class TrialTable:
             row["projected"][rung] -= LOOK_AHEAD * rungs.times[rung] * gained
         row["level"] = row["bound_for"] = len(reached) - 1
         # A run that raised Stop short of its rung gave itself up, and would again. It is avoided as a failure is.
-        gave_up = latest.state == State.STOPPED and latest.managed and len(latest.curve) < (latest.until or math.inf)
-        state = State.FAILED if gave_up else latest.state
+        is_short = not record.reports or (latest.managed and len(latest.curve) < (latest.until or math.inf))
+        state = State.FAILED if latest.state == State.STOPPED and is_short else latest.state
         if state == State.FAILED:
             row["bound_for"] = len(reached)
         elif latest.state == State.RUNNING:

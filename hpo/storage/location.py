@@ -7,7 +7,7 @@ import secrets
 from dataclasses import dataclass
 from pathlib import Path
 
-from hpo.checks import extra
+from hpo.checks import extra, local_path
 from hpo.errors import StoreError, UsageError
 from hpo.storage import sqlite
 from hpo.storage.backend import Backend
@@ -31,7 +31,7 @@ def folder(path: Folder | None) -> Path | None:
         raise UsageError(f"path must name a folder, such as runs/mnist (got {path!r}).", "path")
     if re.match(r"postgres[\w+]*:", str(path)):
         raise UsageError("path names a folder. Give the server's URL as storage.", "path")
-    return None if path is None else Path(path).expanduser().absolute()
+    return None if path is None else local_path("path", path).absolute()
 
 
 def check_storage(storage: object, path: Folder | None) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 
 from hpo.problem.goal import Metrics
 from hpo.problem.space import Params
+from hpo.problem.values import CopiedOnReading
 
 
 class State(StrEnum):
@@ -91,8 +92,8 @@ class Run:
 @dataclass(eq=False, repr=False)
 class Trial:
     number: int
-    params: Params
-    origin: str  # the value of an `Origin`
+    params: Params = CopiedOnReading()  # type: ignore[assignment]
+    origin: str  # type: ignore[misc]  # the value of an `Origin`
     runs: list[Run] = field(default_factory=list)
     unused: Params = field(default_factory=dict)  # proposed values that an objective with an open space did not take
     # These two tie a trial to its study, for ask and tell.

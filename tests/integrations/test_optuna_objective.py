@@ -147,6 +147,7 @@ class WithItsData:
         first = t.suggest_int("first", 8, 64)
         second = t.suggest_int("second", 4, first)
         t.set_user_attr("weights", first * second)
+        t.set_user_attr("shape", {"widths": [first, second], "kind": "funnel"})
         return descend(t, abs(first - self.wanted) + abs(second - 20), steps=range(100, 700, 100))
 
 

@@ -25,6 +25,7 @@ class Supervision:
     fork_server: ForkServer | None = None
     program: Program | None = None  # once it has started
     found: Found | None = None
+    has_run_on: Callable[[], bool] = lambda: False  # whether its next score or its end has come, although it is to stop
 
 
 class TrialContext:

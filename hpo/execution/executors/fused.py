@@ -53,7 +53,7 @@ class Fused:
             self._training[job.run] = self._paused.pop(job.run)
             return
         objective, saver = self._assignment.objective, Saver(job, self._ledger)
-        arguments = job.params | objective.options
+        arguments = objective.arguments(job.params)
         try:
             with global_state.entered(job.seed):
                 if not self._measured:

@@ -47,6 +47,7 @@ class Score:
     is_recovered: bool = False
     saves: bool = False  # whether the run expects to be saved if it waits
     found: Found | None = None
+    may_be_final: bool = False  # it is a first score, from code that is in no loop
 
 
 class Reply(Enum):
@@ -66,6 +67,7 @@ class Outcome:
     error: str | None = None
     metrics: Metrics | None = None  # what the objective returned
     fatal: bool = False  # the objective is unusable, whatever its parameters
+    is_silent: bool = False  # it ended well, but without a score
     evicted: list[int] = field(default_factory=list)  # paused runs that are no longer in memory
     remedy: Remedy | None = None  # for the latest run in its process that could not be saved
     has_saved: bool = False  # whether its process has written any checkpoint

@@ -10,12 +10,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from hpo.errors import Stop, UsageError
+from hpo.errors import NoScore, Stop, UsageError
 from hpo.execution.checkpoints.saver import SaveLedger, Saver
 from hpo.execution.executors import global_state
 from hpo.execution.executors.command import Command
 from hpo.execution.executors.context import Supervision, TrialContext
 from hpo.execution.executors.eviction import MAX_WAITING, least_promising, most_promising
+from hpo.execution.executors.loops import is_in_a_loop
 from hpo.execution.executors.memory import Headroom, ProgramHeadroom, is_crowded_out
 from hpo.execution.executors.numbering import Numbering
 from hpo.execution.executors.preload import ForkServer
@@ -130,7 +131,8 @@ class Runner:
                 epoch, first = live.numbering.epoch, live.numbering.first
                 live.saver.before_score(epoch)
                 saves, found = live.saver.saves, live.supervision.found
-                live.reply = self._scored(Score(run, metrics, epoch, first, is_recovered, saves, found))
+                may_be_final = epoch == 1 and not is_in_a_loop(live.scores)
+                live.reply = self._scored(Score(run, metrics, epoch, first, is_recovered, saves, found, may_be_final))
                 if live.reply is Reply.GO_ON:
                     live.saver.against_a_crash()
             except Exception as error:
@@ -146,6 +148,7 @@ class Runner:
                 if live.reply is not Reply.GO_ON:  # the objective caught Stop, and trained on
                     return Outcome(run, State.STOPPED)
                 self._pass_on(run, live, score)
+            self._catch_up(run, live)
         except Stop:
             return Outcome(run, State.STOPPED)
         except CutOff as cause:
@@ -161,6 +164,14 @@ class Runner:
             live.saver.against_a_crash()
         live.state, self.paused[run] = global_state.GlobalState(), live
         return Outcome(run, State.PAUSED)
+
+    def _catch_up(self, run: int, live: _Live) -> None:
+        """A program doesn't wait for its verdict. What it has trained meanwhile is scored, and counts."""
+        verdict = live.reply
+        while not live.fault and math.isfinite(live.utility) and live.supervision.has_run_on():
+            live.reply = Reply.GO_ON
+            self._pass_on(run, live, next(live.scores))
+            live.reply = verdict
 
     def _finish(self, run: int, live: _Live, value: Any) -> Outcome:
         if live.reply is not Reply.GO_ON:  # the objective caught Stop, and returned
@@ -181,6 +192,8 @@ class Runner:
         if self.paused and is_crowded_out(error):  # the waiting runs may be to blame: try again alone
             self._capacity = len(self.paused) // 2
             return Outcome(run, State.INTERRUPTED)
+        if isinstance(error, NoScore):
+            return Outcome(run, State.FAILED, str(error), is_silent=True)
         if isinstance(error, UsageError):
             return Outcome(run, State.FAILED, str(error), fatal=True)
         return Outcome(run, State.FAILED, describe(error))

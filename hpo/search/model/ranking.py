@@ -29,7 +29,9 @@ def expected_finals(model: "FinalScoreModel", numbers: np.ndarray) -> np.ndarray
     """Warped, with risk and doubt taken off. A trial that has collapsed on any seed is worth nothing."""
     points = model.view.rows["point"][numbers]
     mean, sd = model.posterior(points, numbers)
-    return np.where(collapse.lost_on_a_seed(model.view)[numbers], -np.inf, model.discounted(mean - CAUTION * sd, points))
+    return np.where(
+        collapse.lost_on_a_seed(model.view)[numbers], -np.inf, model.discounted(mean - CAUTION * sd, points)
+    )
 
 
 def sound_finalists(view: StudyView) -> np.ndarray:

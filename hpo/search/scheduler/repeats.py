@@ -44,7 +44,9 @@ def longer_repeat(bracket: Bracket, run: Run) -> Step | None:
     """A repeat that equals its trial so far goes on, to tell a fixed seed from a coincidence."""
     trial = bracket.view.trials[run.trial]
     done, wanted = len(run.curve), min(evidence.COPY, len(trial.curve) - 1)
-    price = bracket.budget.price(1, run.trial, starts=False) + bracket.finishing_prices[run.trial] * bracket.idle[run.trial]
+    price = (
+        bracket.budget.price(1, run.trial, starts=False) + bracket.finishing_prices[run.trial] * bracket.idle[run.trial]
+    )
     if done < wanted and evidence.is_copy(trial, run) and price <= ALL:
         return Step(trial, done + 1, repeat=True)
     return None
