@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from hpo.analysis.marks import Mark, marks
 from hpo.analysis.scale import ScoreScale
 from hpo.analysis.snapshot import Snapshot
 from hpo.checks import nearest, whole
@@ -29,13 +30,17 @@ class Check(NamedTuple):
     predicted: np.ndarray
     low: np.ndarray
     high: np.ndarray
-    finished: np.ndarray
+    trials: np.ndarray
+
+    @property
+    def hits(self) -> int:
+        return int(((self.low <= self.observed) & (self.observed <= self.high)).sum())
 
 
 class Findings:
-    def __init__(self, snapshot: Snapshot, first: int | None = None) -> None:
-        """With `first`, it knows only that many trials."""
-        self.snapshot = snapshot
+    def __init__(self, snapshot: Snapshot, first: int | None = None, with_model: bool = True) -> None:
+        """With `first`, it knows only that many trials. Without its model, it is quick and loads no torch."""
+        self.snapshot, self.with_model = snapshot, with_model
         self.view = view = snapshot.view if first is None else snapshot.view.first(whole("first", first, 0))
         self.space, self.goal, self.trials, self.rows = view.space, view.goal, view.trials, view.rows
         self.best = snapshot.best if first is None else None
@@ -76,9 +81,13 @@ class Findings:
         return (predictions.high - predictions.low <= PRECISE * reach) & (predictions.risk < 2 * RISKY)
 
     @cached_property
+    def marks(self) -> dict[Mark, np.ndarray]:
+        return marks(self.view)
+
+    @cached_property
     def bayes(self) -> "BayesSurface | None":
         """The default GP, whatever the strategy was. None until results differ."""
-        if not informative(self.view) or self.scale.empty:
+        if not self.with_model or not informative(self.view) or self.scale.empty:
             return None
         from hpo.analysis.surfaces import BayesSurface  # loads torch
 
@@ -88,7 +97,7 @@ class Findings:
     def surface(self) -> "BayesSurface | ClassicSurface | None":
         """The model that the study's own strategy uses."""
         settings, seen = self.view.settings, self.rows["placed"] & (self.finished | self.failed)
-        if settings.strategy != "classic":
+        if settings.strategy != "classic" or not self.with_model:
             return self.bayes
         if not (seen & self.finished).any() or not self.space.axes:
             return None
@@ -110,5 +119,7 @@ class Findings:
             return None
         numbers, rungs, (predicted, low, high) = self.bayes.left_out()
         observed = self.goal.sign * self.rows["utility"][numbers, rungs, 0]
-        check = Check(observed, predicted, low, high, self.finished[numbers])
+        # Below the last rung, the GP is given a score with some of its slope carried on. That is taken off again.
+        carried = self.goal.sign * self.rows["projected"][numbers, rungs] - observed
+        check = Check(observed, predicted - carried, low - carried, high - carried, numbers)
         return Check(*(values[np.isfinite(observed)] for values in check))

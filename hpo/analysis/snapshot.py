@@ -1,5 +1,6 @@
 """A study at one moment, with its recommendation. It is all that analysis and reports are given."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -47,6 +48,7 @@ class Snapshot:
     test_score: float | None
     path: Path | None
     interrupted: bool  # whether Ctrl-C ended the last call of `tune`
+    command: Callable[[Trial, str], list[str] | None] | None = None  # a program's arguments for a trial, given a folder
 
     def _repeats(self, trial: Trial, lost: list[int]) -> list[Repeat]:
         runs = [run for run in trial.repeats if run.curve or run.id in lost]

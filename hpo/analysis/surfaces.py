@@ -47,7 +47,8 @@ class ClassicSurface:
         self._space, self._sign = view.space, view.goal.sign
         self._model = ClassicModel(view, seen, constants)
 
-    def predict(self, points: np.ndarray) -> Predictions:
+    def predict(self, points: np.ndarray, trials: np.ndarray | None = None) -> Predictions:
+        """It holds nothing to be any one trial's own, so `trials` makes no difference."""
         mean, sd = self._model.predict([self._space.decode(point) for point in points])
         score = self._sign * mean
         return Predictions(score, score - Z90 * sd, score + Z90 * sd, np.zeros(len(points)))

@@ -2,9 +2,10 @@
 
 import gc
 import io
+import platform
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from importlib import resources
 from pathlib import Path
 from typing import Annotated
@@ -114,6 +115,26 @@ def report(
     """Write a study's HTML report, also while it runs."""
     with _exit_statuses(), _without_garbage_collection():
         print(load(folder).write_report(output))
+
+
+@app.command()
+def dashboard(
+    folders: Annotated[list[Path], typer.Argument(help="The folder of each study to show.")],
+    port: Annotated[int | None, typer.Option(min=0, max=65535, help="By default 8765, or any that is free.")] = None,
+) -> None:
+    """Serve the report on this machine, live, for one study or several side by side."""
+    import psutil
+
+    from hpo.cli.dashboard.server import HOST, Server
+
+    with _exit_statuses(), Server(folders, port) as server:
+        for process in (psutil.Process(), *psutil.Process().children()):  # they yield to a search on the same cores
+            process.nice(psutil.BELOW_NORMAL_PRIORITY_CLASS if psutil.WINDOWS else max(process.nice(), 5))
+        print(f"{'Dashboard':<12}http://{HOST}:{server.port}/")
+        print(f"{'From afar':<12}ssh -N -L {server.port}:{HOST}:{server.port} {platform.node()}")
+        print("Ctrl-C stops it.", flush=True)
+        with suppress(KeyboardInterrupt):
+            server.serve_forever()
 
 
 @app.command()

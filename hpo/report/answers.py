@@ -1,102 +1,138 @@
-"""The five things that people ask after a search, answered in plain sentences."""
+"""The five things that people ask after a search, answered in plain sentences.
+
+Each answer is a generator of sentences. Their figures come from `analysis`, as do those of the plots.
+"""
+
+from collections.abc import Iterator
 
 import numpy as np
 
-from hpo.analysis.findings import Findings
+from hpo.analysis.findings import RISKY, Findings
+from hpo.analysis.marks import Mark
+from hpo.analysis.outlook import NEGLIGIBLE, Prospect, outlook
+from hpo.analysis.progress import Records, progress
 from hpo.analysis.snapshot import Best
 from hpo.problem.goal import SCORE
-from hpo.report.words import count, listing, short
-from hpo.search.model.evidence import initial_count, too_few
+from hpo.report.words import count, series, settings, short
+from hpo.search.model.evidence import too_few
 from hpo.search.recommend.advice import is_least
 from hpo.storage.records import Topic
 
-NEGLIGIBLE = 0.02  # a share of the importance, or of what the search has gained
-NOTABLE_RISK = 0.1
+Sentences = Iterator[str]
 EDGE = 0.02  # of a range
+MAX_NAMED = 3  # settings in a sentence; the page lists them all beside it
+FITTING = "The model is being fitted."
 
 
 def answers(found: Findings) -> dict[str, str]:
-    best, waiting = found.best, "That can't be said until a trial has finished."
+    best, waiting = found.best, ["That can't be said until a trial has finished."]
     sentences = {
         "What is best?": _best(found, best) if best else _nothing(found),
-        "How sure is that?": _certainty(found, best) if best else [waiting],
+        "How sure is that?": _certainty(found, best) if best else waiting,
         "Which settings mattered?": _importance(found),
-        "Were my bounds right?": _bounds(found, best) if best else [waiting],
+        "Were my bounds right?": _bounds(found, best) if best else waiting,
         "Should I go on?": _whether_to_go_on(found, best) if best else _next_step(found),
     }
-    return {question: " ".join(filter(None, answer)) for question, answer in sentences.items()}
+    return {question: " ".join(answer) for question, answer in sentences.items()}
 
 
-def _best(found: Findings, best: Best) -> list[str]:
-    scores = _series(
-        [f"{'a score' if n == SCORE else short(n)} of {short(best.metrics[n])}" for n in found.goal.needed]
-    )
-    said = [f"Trial {best.number}, with {listing(best.params)}. It reached {scores}."]
+def unit(found: Findings) -> str:
+    """What the progress plot counts."""
+    return "epoch" if found.view.settings.epochs or any(len(t.curve) > 1 for t in found.trials) else "result"
+
+
+def _best(found: Findings, best: Best) -> Sentences:
+    yield f"Trial {best.number}{f', with {settings(best.params)}' if len(best.params) <= MAX_NAMED else ''}."
+    scores = [f"{'a score' if n == SCORE else short(n)} of {short(best.metrics[n])}" for n in found.goal.needed]
+    yield f"It reached {series(scores)}."
     if best.test_score is not None:
-        said.append(f"On the test data it scored {short(best.test_score)}.")
+        yield f"On the test data it scored {short(best.test_score)}."
     if len(found.goal.signs) > 1:
-        front = count(len(found.view.pareto_front()), "trial")
-        said.append(f"It leads on {short(found.goal.metric)}; the Pareto front holds {front}.")
-    elif (top := found.trials[found.ranked[0]]).score != best.score:
-        said.append(f"Trial {top.number} scored {short(top.score)}, but the search trusts that less.")
-    return said
+        front = count(int(found.marks[Mark.FRONT].sum()), "trial")
+        yield f"It leads on {short(found.goal.metric)}; the Pareto front holds {front}."
+    yield from _passed_over(found, best)
 
 
-def _nothing(found: Findings) -> list[str]:
+def _passed_over(found: Findings, best: Best) -> Sentences:
+    """Why the plots show better scores than the best trial's."""
+    sign, marks = found.goal.sign, found.marks
+    for number in progress(found).best.trials[-1:]:
+        if sign * (score := found.scores[number].item()) > sign * best.score:
+            why = "the search trusts that less" if found.finished[number] else "was not trained to its end"
+            yield f"Trial {number} scored {short(score)}, but {why}."
+    better = sign * found.scores > sign * best.score
+    for mark, why in {
+        Mark.OLD: "before the problem was edited",
+        Mark.OVER_LIMIT: "but went over a limit",
+        Mark.OUTSIDE: "outside the present space",
+    }.items():
+        if not marks[mark][best.number] and (excluded := better & marks[mark]).any():
+            yield f"{count(int(excluded.sum()), 'trial')} scored better {why}."
+            better &= ~excluded
+
+
+def _nothing(found: Findings) -> Sentences:
     if not found.trials:
-        return ["Nothing yet: no trial has run."]
-    if found.failed.all():
-        return ["Nothing: every trial failed."]
-    within = " within the limits" if found.goal.limits else ""
-    return [f"Nothing yet: no trial has finished{within}."]
+        yield "Nothing yet: no trial has run."
+    elif found.failed.all():
+        yield "Nothing: every trial failed."
+    else:
+        yield f"Nothing yet: no trial has finished{' within the limits' if found.goal.limits else ''}."
 
 
-def _certainty(found: Findings, best: Best) -> list[str]:
-    said = ["It is the best score seen, so it may owe something to luck."]
+def _certainty(found: Findings, best: Best) -> Sentences:
+    if found.finished.sum() == 1:
+        yield "Only one trial finished, so no other full run was compared with it."
+    elif len(found.ranked) == 1:
+        yield "Only one of the finished trials counts, so no other full run was compared with it."
     if best.interval:
         low, high = map(short, best.interval)
-        said = [f"With luck taken out, expect {short(best.prediction)}, with a 90% interval from {low} to {high}."]
-        close = found.finished & (found.goal.sign * found.scores >= min(found.goal.sign * b for b in best.interval))
-        if rivals := int(close.sum() - close[best.number]):
-            said.append(f"That interval was also reached by {count(rivals, 'other finished trial')}.")
+        yield f"With luck taken out, expect {short(best.prediction)}, with a 90% interval from {low} to {high}."
+        others = found.goal.sign * found.scores[[number for number in found.ranked if number != best.number]]
+        if rivals := int((others >= min(found.goal.sign * end for end in best.interval)).sum()):
+            yield f"That interval was also reached by {count(rivals, 'other finished trial')}."
+    else:
+        yield "It is the best score seen, so it may owe something to luck."
     if best.repeats:
         lost = sum(repeat.diverged for repeat in best.repeats)
-        said.append(f"Of {count(len(best.repeats), 'short repeat')} on other seeds, {lost or 'none'} went wrong.")
-    if best.risk is not None and best.risk >= NOTABLE_RISK:
-        said.append(f"About {best.risk:.0%} of runs with these settings may fail or collapse.")
+        yield f"Of {count(len(best.repeats), 'short repeat')} on other seeds, {lost or 'none'} went wrong."
+    if best.risk is not None and best.risk >= RISKY:
+        yield f"About {best.risk:.0%} of runs with these settings may fail or collapse."
     if best.interval and (check := found.check) and len(check.observed) >= 5:
-        hits = int(((check.low <= check.observed) & (check.observed <= check.high)).sum())
-        said.append(f"Left out one at a time, {hits} of {len(check.observed)} scores fell in their 90% intervals.")
-    return said + found.snapshot.advice(Topic.TRUST)
+        yield f"Left out one at a time, {check.hits} of {len(check.observed)} scores fell in their 90% intervals."
+    yield from found.snapshot.advice(Topic.TRUST)
 
 
-def _importance(found: Findings) -> list[str]:
+def _importance(found: Findings) -> Sentences:
     if len(found.space.axes) == 1 and not found.scale.empty:
         low, high = short(np.nanmin(found.scores).item()), short(np.nanmax(found.scores).item())
-        return [f"Only {short(found.space.axes[0])} was tuned. Scores ran from {low} to {high}."]
+        yield f"Only {short(found.space.axes[0])} was tuned. Scores ran from {low} to {high}."
+        return
     if not (shares := found.importance):
-        return ["That can't be said until scores differ."]
+        yield "That can't be said until scores differ." if found.with_model or found.scale.empty else FITTING
+        return
     leading = [f"{short(name)} ({share:.0%})" for name, share in list(shares.items())[:4] if share >= NEGLIGIBLE]
     idle = [short(name) for name, share in shares.items() if share < NEGLIGIBLE]
-    return [
-        f"By their share of the effect on the score: {_series(leading)}." if leading else "None stands out.",
-        f"{_series(idle)} made almost no difference." if idle and leading else "",
-        "With so few trials, this is a rough guess." if too_few(found.view) else "",
-    ]
+    yield f"By their share of the effect on the score: {series(leading)}." if leading else "None stands out."
+    if idle and leading:
+        yield f"{series(idle)} made almost no difference."
+    if too_few(found.view):
+        yield "With so few trials, this is a rough guess."
 
 
-def _bounds(found: Findings, best: Best) -> list[str]:
-    if advice := found.snapshot.advice(Topic.BOUNDS):
-        return ["Perhaps not.", *advice]
+def _bounds(found: Findings, best: Best) -> Sentences:
     ranges = [name for name in found.space.axes if not found.space[name].unordered and found.space[name].size > 2]
-    if not ranges:
-        return ["There are no ranges to widen: every parameter is a choice."]
-    edges = _series([short(name) for name in ranges if name in best.params and _at_edge(found, name, best)])
-    if not edges:
-        return ["They seem so: the best values lie inside their ranges, or as low as they can go."]
-    if best.interval:
-        return [f"Probably. The best trial has {edges} at a bound, but going further would gain little."]
-    return [f"Perhaps not: the best trial has {edges} at a bound. Widen it if you can."]
+    edges = series([short(name) for name in ranges if name in best.params and _at_edge(found, name, best)])
+    if advice := found.snapshot.advice(Topic.BOUNDS):
+        yield from ["Perhaps not.", *advice]
+    elif not ranges:
+        yield "There are no ranges to widen: every parameter is a choice."
+    elif not edges:
+        yield "They seem so: the best values lie inside their ranges, or as low as they can go."
+    elif best.interval:
+        yield f"Probably. The best trial has {edges} at a bound, but going further would gain little."
+    else:
+        yield f"Perhaps not: the best trial has {edges} at a bound. Widen it if you can."
 
 
 def _at_edge(found: Findings, name: str, best: Best) -> bool:
@@ -106,30 +142,54 @@ def _at_edge(found: Findings, name: str, best: Best) -> bool:
     return (at_low and not is_least(parameter)) or value == parameter.decode(1) or place > 1 - EDGE
 
 
-def _whether_to_go_on(found: Findings, best: Best) -> list[str]:
-    total = len(found.trials)
-    if not any(found.view.untried(params) for params in found.space.grid(total + 2)):
-        return ["No: every configuration has been tried."]
-    if too_few(found.view):
-        trials, parameters = count(total, "trial"), count(len(found.space.axes), "parameter")
-        return [f"The search can't tell: {trials} can say little about {parameters}. More would help."]
-    if best.gain is None:
-        return ["The search can't tell: only the bayes strategy, with one metric, estimates what is left to gain."]
-    ordinary = np.nanmedian(found.scores[: initial_count(found.view)])
-    worthwhile = best.gain > NEGLIGIBLE * abs(best.score - ordinary)
-    return [
-        "Yes, if that much matters to you:" if worthwhile else "Probably not:",
-        f"doubling the search's cost is expected to gain about {best.gain:.2g},",
-        f"which is {'over' if worthwhile else 'under'} {NEGLIGIBLE:.0%} of the way from an ordinary trial to the best.",
-    ]
+def _whether_to_go_on(found: Findings, best: Best) -> Sentences:
+    ahead = outlook(found)
+    gain = f"doubling the search's cost is expected to gain about {best.gain or 0:.2g}"
+    share = f"{NEGLIGIBLE:.0%} of the way from an ordinary trial to the best"
+    match ahead.prospect:
+        case Prospect.USED_UP:
+            yield "No: every configuration has been tried."
+            return
+        case Prospect.TOO_FEW:
+            trials, parameters = count(len(found.trials), "trial"), count(len(found.space.axes), "parameter")
+            yield f"The search can't tell: {trials} can say little about {parameters}. More would help."
+            return
+        case Prospect.UNKNOWN if not found.with_model:
+            yield FITTING
+        case Prospect.UNKNOWN:
+            yield "The search can't tell: it has no estimate of what is left to gain."
+        case Prospect.GAINING:
+            yield f"Yes, if that much matters to you: {gain}, which is over {share}."
+        case Prospect.STALLED:
+            yield f"It is doubtful: {gain}, but the second half of this search gained next to nothing."
+        case Prospect.CLIMBING:
+            yield f"Perhaps: {gain}, which is little, but the best score was still improving at the end."
+        case Prospect.SETTLED:
+            yield f"Probably not: {gain}, which is under {share}."
+        case Prospect.FRONT_GROWING:
+            yield f"Yes: the front is still growing. {_front_volume(ahead.records)}"
+        case Prospect.FRONT_FILLING:
+            yield f"Only for a finer choice: trials still join the front. {_front_volume(ahead.records)}"
+        case Prospect.FRONT_SETTLED:
+            yield "Probably not: no trial joined the front in the last quarter of the search."
+    yield _last_record(found, ahead.records)
 
 
-def _next_step(found: Findings) -> list[str]:
+def _front_volume(growth: Records) -> str:
+    if growth.late().all():
+        return "All of it came in the last quarter of the search."
+    share = growth.rise() / growth.values[-1]
+    return f"{f'{share:.0%}' if share >= 0.01 else 'Under 1%'} of its volume came in the last quarter of the search."
+
+
+def _last_record(found: Findings, records: Records) -> str:
+    what = "The front last grew" if len(found.goal.signs) > 1 else "The best score last improved"
+    spent = count(int(records.total), unit(found))
+    return f"{what} with trial {records.trials[-1]}, after {int(records.costs[-1]):,} of the {spent}."
+
+
+def _next_step(found: Findings) -> Sentences:
     if found.trials and found.failed.all():
-        return ["Not as it is. Fix the cause of the failures below, then run it again."]
-    return ["Yes: there is no result yet."]
-
-
-def _series(words: list[str], limit: int = 6) -> str:
-    words = words if len(words) <= limit else [*words[: limit - 1], f"{len(words) - limit + 1} others"]
-    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+        yield "Not as it is. Fix the cause of the failures below, then run it again."
+    else:
+        yield "Yes: there is no result yet."

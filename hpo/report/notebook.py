@@ -1,4 +1,4 @@
-"""A study in a notebook: its summary table, and a posterior that redraws during the search."""
+"""A study in a notebook: its summary table, the explorable page, and a posterior that redraws during the search."""
 
 import time
 from collections.abc import Sequence
@@ -23,7 +23,24 @@ def summary(snapshot: Snapshot) -> str:
     head = "".join(f"<th>{escape(short(name))}</th>" for name in ["trial", view.goal.metric, *view.space])
     rows = "".join(_row([t.score, *(t.params.get(name, "") for name in view.space)], t.number) for t in leaders)
     ranking = f"<table><tr>{head}</tr>{rows}</table>" if leaders else ""
-    return f'<div class="{NO_MATH}"><table>{facts}</table>{ranking}</div>'
+    hint = "<div>study.show() gives the plots and every trial.</div>" if view.trials else ""
+    return f'<div class="{NO_MATH}"><table>{facts}</table>{ranking}{hint}</div>'
+
+
+class Frame:
+    """The report's page as a cell's output. Its sandbox lets the page run, but not reach the notebook."""
+
+    def __init__(self, page: str, height: int) -> None:
+        self._page, self._height = page, height
+
+    def _repr_html_(self) -> str:
+        page = escape(self._page.encode(errors="backslashreplace").decode())
+        style = f"width: 100%; height: {self._height}px; border: 1px solid #8884; border-radius: 6px"
+        rights = 'sandbox="allow-scripts" allow="clipboard-write *"'
+        return f'<iframe title="hpo report" {rights} style="{style}" srcdoc="{page}"></iframe>'
+
+    def __repr__(self) -> str:
+        return "<The report, which shows in a notebook. Elsewhere, use study.write_report() or hpo dashboard.>"
 
 
 def _row(cells: list[Any], label: object) -> str:

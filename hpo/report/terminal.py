@@ -4,7 +4,7 @@ from collections import Counter
 
 from hpo.analysis.snapshot import Best, Repeat, Snapshot
 from hpo.report import reruns
-from hpo.report.words import listing, short
+from hpo.report.words import listing, settings, short
 from hpo.search.view import StudyView
 from hpo.storage.records import State
 
@@ -42,7 +42,7 @@ def summary_lines(snapshot: Snapshot) -> list[tuple[str, str]]:
 
 def _best_lines(best: Best, curve: list[float]) -> list[tuple[str, str]]:
     score = short(best.score) if list(best.metrics) == ["score"] else listing(best.metrics)
-    lines = [("Best", f"{listing(best.params)} (trial {best.number})")]
+    lines = [("Best", f"{settings(best.params)} (trial {best.number})")]
     lines.append(("Score" if best.test_score is None else "Validation", score))
     if best.test_score is not None:
         lines.append(("Test", short(best.test_score)))

@@ -42,6 +42,38 @@ def narrowed():
     return hpo.tune(lambda x, kind: x, space, direction="maximize", trials=10, study=study, progress=False)
 
 
+def edited():
+    """Its first objective scores higher than its second can."""
+    space = {"x": hpo.Float(0, 1)}
+
+    def run(objective, trials, **more):
+        return hpo.tune(objective, space, direction="maximize", trials=trials, seed=0, progress=False, **more)
+
+    return run(lambda x: 1 - (x - 0.6) ** 2, 12, study=run(lambda x: 5 - (x - 0.3) ** 2, 8))
+
+
+def three_metrics():
+    def measure(x, n):
+        return {"gain": x * math.log(n + 1), "cost": n + x, "risk": (x - 0.4) ** 2, "size": n}
+
+    direction = {"gain": "maximize", "cost": "minimize", "risk": "minimize"}
+    return told(PLAIN, measure, 16, direction, limits="size <= 20", strategy="sobol")
+
+
+def long_names():
+    name, choice = "model.encoder." + "very_long_name_" * 12, "a_choice_that_goes_on_" * 10
+    space = {name: hpo.Float(1e-5, 1, log=True), name + "2": [choice + "a", choice + "b"], "state": hpo.Int(1, 9)}
+    return told(space, lambda **p: {name * 2: p[name] * p["state"]}, 8, {name * 2: "minimize"}, strategy="sobol")
+
+
+def running():
+    study = told(PLAIN, None, 0, epochs=9, min_epochs=3, strategy="sobol")
+    study.add({"x": 0.5, "n": 3}, [0.1 * epoch for epoch in range(9)])
+    study.ask().report(0.5)
+    study.ask()
+    return study
+
+
 PLAIN = {"x": hpo.Float(0, 1), "n": hpo.Int(1, 64, log=True)}
 CONDITIONAL = {
     "optimizer": ["sgd", "adam"],
@@ -75,6 +107,10 @@ STUDIES = {
     ),
     "staged": staged,
     "narrowed": narrowed,
+    "edited": edited,
+    "three metrics": three_metrics,
+    "long names": long_names,
+    "running": running,
 }
 
 

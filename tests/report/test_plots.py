@@ -10,7 +10,7 @@ from scipy.stats import norm
 
 import hpo
 from hpo.analysis.scale import ScoreScale
-from hpo.report.plots.scales import score_ticks
+from hpo.report.words import score_ticks
 from hpo.search.model.acquisition import Acquisition
 from hpo.study import findings, view
 
@@ -62,7 +62,7 @@ def test_the_posterior_tells_origins_and_cut_runs_apart(studies):
     study = studies("staged")
     above, below = study.plot_posterior().axes
     assert above.get_xscale() == "log" and below.get_xlabel() == "lr"
-    assert {"mean", "90% band", "initial", "queried", "hollow: cut short", "best"} <= set(legend(above))
+    assert {"mean", "90% band", "initial", "model (queried)", "hollow: not finished", "best"} <= set(legend(above))
     assert line(above, "best").get_xydata().tolist() == [[study.best.params["lr"], study.best.score]]
     squares = {x for each in above.lines if each.get_marker() == "s" for x in each.get_xdata()}
     hollow = {x for each in above.lines if each.get_markerfacecolor() == "white" for x in each.get_xdata()}
@@ -151,7 +151,7 @@ def test_curves_mark_stops_and_promotions(studies):
     study = studies("staged")
     ax = study.plot_curves().axes[0]
     stopped = sorted(len(t.curve) for t in study.trials if t.state == "stopped")
-    assert sorted(line(ax, "cut short").get_xdata()) == stopped
+    assert sorted(line(ax, "stopped").get_xdata()) == stopped
     assert list(line(ax, "promoted").get_xdata()).count(1) == sum(len(t.curve) > 1 for t in study.trials)
 
 
@@ -166,7 +166,7 @@ def test_cross_validation_follows_a_smooth_function_but_not_noise(search):
 def test_the_pareto_plot_marks_the_front(studies):
     study = studies("two metrics")
     front = [[trial.metrics["cost"], trial.metrics["gain"]] for trial in study.pareto_front]
-    assert line(study.plot_pareto().axes[0], "front").get_xydata().tolist() == front
+    assert line(study.plot_pareto().axes[0], "on the front").get_xydata().tolist() == front
 
 
 def test_a_label_is_never_read_as_a_formula(studies):
@@ -215,3 +215,21 @@ def test_the_posterior_has_no_line_where_short_runs_leave_much_open_and_marks_th
     assert np.abs(line - truth)[drawn & (rates <= 0.1)].max() < 0.05
     marked = next(each for each in ax.collections if "collapse" in each.get_label()).get_paths()[0].vertices[:, 0]
     assert 0.03 < marked.min() < 0.12 and marked.max() == pytest.approx(0.2)
+
+
+def test_the_posterior_passes_through_what_is_expected_of_the_best(studies):
+    best, ax = studies("staged").best, studies("staged").plot_posterior().axes[0]
+    point = pytest.approx([best.params["lr"], best.prediction], rel=1e-9)
+    assert point in line(ax, "mean").get_xydata().tolist()
+    assert line(ax, "expected of the best").get_xydata().tolist() == [point]
+
+
+def test_cross_validation_predicts_a_stopped_runs_score_as_it_was():
+    def objective(x):
+        yield from (x + np.log(epoch) for epoch in range(1, 28))
+
+    study = hpo.tune(
+        objective, {"x": hpo.Float(0, 1)}, direction="maximize", epochs=27, trials=30, strategy="sobol", seed=0
+    )
+    observed, predicted = line(study.plot_cross_validation().axes[0], "stopped").get_data()
+    assert np.median(np.abs(observed - predicted)) < 0.1

@@ -1,13 +1,12 @@
 """Plots that weigh the result: what mattered, how far to trust the model, and what trades against what."""
 
-import itertools
-
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from hpo.analysis import tradeoffs
 from hpo.analysis.findings import Findings
-from hpo.analysis.scale import ScoreScale
+from hpo.analysis.marks import Mark
 from hpo.report.plots import style
 from hpo.report.plots.landscape import NO_MODEL
 from hpo.report.plots.scales import Side, score_axis
@@ -45,7 +44,9 @@ def cross_validation(found: Findings, ax: style.Where = None) -> Figure:
     x, y, low, high = map(scale.clip, check[:4])
     panel.plot(*[scale.inverse(scale.ends)] * 2, color=style.INK, lw=0.8, ls="--", label="perfect")
     panel.vlines(x, low, high, color=style.SKY, lw=1, label="90% interval", rasterized=len(x) > style.CROWD)
-    style.outcomes(panel, x, y, check.finished)
+    by_trial = np.full((2, len(found.trials)), np.nan)
+    by_trial[:, check.trials] = x, y
+    style.outcomes(found, panel, by_trial[0], by_trial[1], with_best=False)
     score_axis(scale, panel, "x", "observed ")
     score_axis(scale, panel, "y", "predicted ")
     style.heading(panel, title)
@@ -54,8 +55,7 @@ def cross_validation(found: Findings, ax: style.Where = None) -> Figure:
 
 def pareto(found: Findings, ax: style.Where = None) -> Figure:
     """A panel for each pair of metrics. Where one metric is optimised, it is set against each limited one."""
-    names = list(found.goal.signs)
-    pairs = list(itertools.combinations(names, 2)) or [(names[0], other) for other in found.goal.needed[1:]]
+    pairs = tradeoffs.pairs(found)
     axes = style.panels(ax, len(pairs) or 1)
     if not pairs:
         style.blank(axes[0], "Pareto front", "This needs two metrics, in direction or limits.")
@@ -69,13 +69,16 @@ def pareto(found: Findings, ax: style.Where = None) -> Figure:
 
 def _front(found: Findings, across: str, up: str, ax: Axes) -> None:
     x, y = _metric_axis(found, across, ax, "x"), _metric_axis(found, up, ax, "y")
-    feasible = np.array([found.goal.feasible(trial.metrics) for trial in found.trials])
-    style.dots(ax, x[~feasible], y[~feasible], len(x), color=style.GREY, mfc="white", label="over a limit")
-    style.dots(ax, x[feasible], y[feasible], len(x), color=style.SKY, label="finished")
+    over, old = found.marks[Mark.OVER_LIMIT], found.marks[Mark.OLD]
+    style.dots(ax, x[over & ~old], y[over & ~old], len(x), color=style.GREY, mfc="white", label=Mark.OVER_LIMIT.value)
+    style.dots(ax, x[~over & ~old], y[~over & ~old], len(x), color=style.SKY, label="finished")
+    style.dots(ax, x[old], y[old], len(x), **style.OLD)
     front = [trial.number for trial in found.view.pareto_front()]
     if len(found.goal.signs) > 1:
         line = "-" if len(found.goal.signs) == 2 else ""  # with three metrics, the front is no line
-        style.dots(ax, x[front], y[front], marker="D", color=style.BLUE, label="front", ls=line, ds="steps-pre")
+        style.dots(
+            ax, x[front], y[front], marker="D", color=style.BLUE, label=Mark.FRONT.value, ls=line, ds="steps-pre"
+        )
     if found.winner is not None:
         style.dots(ax, x[[found.winner]], y[[found.winner]], **style.BEST)
     style.heading(ax, "Pareto front" if len(found.goal.signs) > 1 else "Score against its limit")
@@ -83,10 +86,8 @@ def _front(found: Findings, across: str, up: str, ax: Axes) -> None:
 
 def _metric_axis(found: Findings, name: str, ax: Axes, side: Side) -> np.ndarray:
     """Sets up one side for a metric, with its limits, and returns where the finished trials lie along it."""
-    values = np.where(found.finished, [trial.metrics.get(name, np.nan) for trial in found.trials], np.nan)
-    bounds = [limit.bound for limit in found.goal.limits if limit.metric == name]
-    scale = ScoreScale(name, np.append(values, bounds), found.view.goal.needed_signs[found.goal.needed.index(name)])
-    for bound in bounds:
+    values, limits, scale = tradeoffs.measure(found, name)
+    for bound in limits:
         (ax.axvline if side == "x" else ax.axhline)(bound, color=style.RED, lw=1, ls="--", label="limit")
     score_axis(scale, ax, side)
     return scale.clip(values)

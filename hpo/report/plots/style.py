@@ -9,14 +9,19 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from hpo.analysis.findings import Findings
+from hpo.analysis.marks import Mark
 from hpo.errors import UsageError
 from hpo.report.words import short
+from hpo.storage.records import State
 
 # Okabe and Ito's palette, which holds up under colour blindness. Shapes repeat whatever colours say.
 BLUE, SKY, ORANGE, GREEN, RED, PURPLE = "#0072B2", "#56B4E9", "#E69F00", "#009E73", "#D55E00", "#CC79A7"
 INK, GREY, FAINT = "#222222", "#777777", "#E6E6E6"
 BEST: dict[str, Any] = {"marker": "*", "ms": 15, "mfc": "#F0E442", "mec": INK, "ls": "", "zorder": 5, "label": "best"}
 FAILED: dict[str, Any] = {"marker": "x", "ms": 6, "color": RED, "ls": "", "zorder": 4, "label": "failed"}
+OLD: dict[str, Any] = {"marker": "+", "color": GREY, "label": Mark.OLD.value}
+STATES: dict[State, dict[str, Any]] = {State.FINISHED: {"color": BLUE}, State.RUNNING: {"color": GREEN, "mfc": "white"}}
 CROWD = 300  # past this many marks, they shrink, and a vector file holds them as one image
 
 # In inches. Fixed margins spare the trial drawing that an automatic layout needs, which doubles the time.
@@ -109,8 +114,13 @@ def dots(ax: Axes, x: np.ndarray, y: np.ndarray, crowd: int = 0, **look: Any) ->
         ax.plot(x[placed], y[placed], **usual | look | small)
 
 
-def outcomes(ax: Axes, x: np.ndarray, y: np.ndarray, finished: np.ndarray, best: int | None = None) -> None:
-    dots(ax, x[~finished], y[~finished], len(x), color=GREY, mfc="white", label="cut short")
-    dots(ax, x[finished], y[finished], len(x), color=BLUE, label="finished")
-    if best is not None:
-        dots(ax, x[[best]], y[[best]], **BEST)
+def outcomes(found: Findings, ax: Axes, x: np.ndarray, y: np.ndarray, with_best: bool = True) -> None:
+    """A mark for each trial that has not failed, under the table's word for its state."""
+    old = found.marks[Mark.OLD]
+    for state in State:
+        if state is not State.FAILED:
+            own = (found.rows["state"] == state) & ~old
+            dots(ax, x[own], y[own], len(x), label=state.value, **STATES.get(state, {"color": GREY, "mfc": "white"}))
+    dots(ax, x[old & ~found.failed], y[old & ~found.failed], len(x), **OLD)
+    if with_best and found.winner is not None:
+        dots(ax, x[[found.winner]], y[[found.winner]], **BEST)
