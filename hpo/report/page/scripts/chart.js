@@ -99,8 +99,8 @@ class Drawing {
 
   // `about` may give each datum's trial, and its tooltip. A layer with neither ignores the pointer.
   add(series, about = {}) {
-    const z = this.series.length + 2;
-    this.series.push({ option: { z, silent: !about.trials && !about.tip, progressive: 0, ...series }, ...about });
+    const layer = { zlevel: 0, z: this.series.length + 2 };
+    this.series.push({ option: { ...layer, silent: !about.trials && !about.tip, progressive: 0, ...series }, ...about });
   }
 
   // The selection has no key, since a longer legend could move the plot from under the pointer.
