@@ -16,7 +16,7 @@ from hpo.problem.goal import SCORE
 from hpo.report.words import count, series, settings, short
 from hpo.search.model.evidence import too_few
 from hpo.search.recommend.advice import is_least
-from hpo.storage.records import Topic
+from hpo.storage.records import Origin, Topic
 
 Sentences = Iterator[str]
 EDGE = 0.02  # of a range
@@ -185,6 +185,8 @@ def _front_volume(growth: Records) -> str:
 def _last_record(found: Findings, records: Records) -> str:
     what = "The front last grew" if len(found.goal.signs) > 1 else "The best score last improved"
     spent = count(int(records.total), unit(found))
+    if records.total > found.view.spent and any(trial.origin == Origin.ADDED for trial in found.trials):
+        spent += ", counting those that were added"
     return f"{what} with trial {records.trials[-1]}, after {int(records.costs[-1]):,} of the {spent}."
 
 

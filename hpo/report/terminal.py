@@ -14,7 +14,7 @@ def tally(view: StudyView) -> str:
     text = str(len(view.trials))
     if states := Counter(trial.state for trial in view.trials).most_common():
         text += f" ({', '.join(f'{number} {state}' for state, number in states)})"
-    if any(len(trial.curve) > 1 for trial in view.trials):
+    if view.spent and any(len(trial.curve) > 1 for trial in view.trials):
         text += f"; {view.spent} epochs"
     return text
 

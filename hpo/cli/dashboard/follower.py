@@ -3,24 +3,31 @@
 from contextlib import suppress
 from pathlib import Path
 
+from hpo.storage.location import POINTER
 from hpo.storage.sqlite import FILE
 from hpo.study import follow, load
 
 
 class Follower:
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._identity, self.study = self._identify(), load(folder)
+        self._folder, self._seen = folder, 0
+        self._open()
 
     def has_news(self) -> bool:
         """Reads them, if so. Raises `StoreError` while there is no study."""
-        if (identity := self._identify()) == self._identity:
-            return follow(self.study)
-        self.study, self._identity = load(self._folder), identity
-        return True
+        if self._identify() != self._identity:
+            self._open()
+            return True
+        seen, self._seen = self._seen, follow(self.study)
+        return seen != self._seen
+
+    def _open(self) -> None:
+        self._identity, self.study = self._identify(), load(self._folder)
+        self._seen = follow(self.study)
 
     def _identify(self) -> int | None:
-        """The file is held open, so a new one can't have its number."""
         with suppress(OSError):
-            return (self._folder / FILE).stat().st_ino
+            return (self._folder / FILE).stat().st_ino  # it is held open, so a new file can't have its number
+        with suppress(OSError):
+            return (self._folder / POINTER).stat().st_mtime_ns
         return None

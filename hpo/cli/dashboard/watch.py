@@ -11,7 +11,7 @@ from hpo.analysis.decisions import Rankings
 from hpo.analysis.findings import Findings
 from hpo.cli.dashboard.follower import Follower
 from hpo.cli.dashboard.modelling import Modeller
-from hpo.errors import StoreError
+from hpo.errors import StoreError, UsageError
 from hpo.report.page.details import details
 from hpo.report.page.parts import Parts, model_parts, quick_parts
 from hpo.report.page.studies import comparison
@@ -60,7 +60,7 @@ class Watch:
                 if self._follower.has_news():
                     self._rebuild()
                 self.trouble = self._model_trouble
-            except StoreError as error:
+            except (StoreError, UsageError) as error:
                 self.trouble = f"{error} This page shows what was last read."
 
     def _rebuild(self) -> None:

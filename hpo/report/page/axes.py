@@ -54,7 +54,8 @@ def scores(scale: ScoreScale) -> Axis | None:
         return None
     name = short(scale.name)
     if not scale.stretched and not scale.wild:
-        axis = linear(name, *scale.inverse(scale.ends).tolist(), margin=0)
+        low, high = scale.inverse(scale.ends)
+        axis = linear(name, low, high, margin=0)
     else:
         places = {float(scale.forward(np.array(value))): label for value, label in score_ticks(scale, 7).items()}
         axis = {"name": name, "low": scale.ends[0], "high": scale.ends[1], "ticks": sorted(map(list, places.items()))}

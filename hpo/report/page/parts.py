@@ -84,7 +84,7 @@ def _column(found: Findings, parameter: str) -> int:
 
 def _plain(values: Any) -> Any:
     """An array as strict JSON, which has no NaN."""
-    return np.where(np.isfinite(values), values, None).tolist()  # type: ignore[call-overload]
+    return np.where(np.isfinite(values), values, np.array(None)).tolist()
 
 
 def _rows(found: Findings, columns: list[table.Column], drawn: Curves, courses: dict[Cost, Progress]) -> list[Parts]:
@@ -134,7 +134,8 @@ def _curve_axes(drawn: Curves) -> Parts | None:
 
 def _timeline(found: Findings) -> Parts:
     lanes, bars, total = timeline(found.view)
-    names = [f"{exact(process)} · {worker}" if process else f"worker {worker}" for process, worker in lanes]
+    is_spread = len({host for host, _ in lanes}) > 1
+    names = [f"{exact(host)} · {worker}" if is_spread else f"worker {worker}" for host, worker in lanes]
     rounded = [[bar.lane, round(bar.start, 4), round(bar.end, 4), bar.trial, bar.repeat] for bar in bars]
     return {"lanes": axes.listed("", names), "bars": rounded, "total": total}
 

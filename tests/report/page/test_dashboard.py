@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import os
 import shutil
 import signal
 import socket
@@ -13,6 +14,7 @@ import pytest
 from typer.testing import CliRunner
 
 import hpo
+from benchmarks.cluster import server as postgresql
 from hpo.cli.commands import app
 from hpo.cli.dashboard import modelling, server
 
@@ -91,13 +93,14 @@ def test_it_follows_a_search_and_keeps_the_readers_place(serve, tab, tmp_path, n
         top = "$('table').getBoundingClientRect().top"
         before, height, selected = tab.js(place), tab.js(top), tab.selected()
 
+        study.ask(), study.ask()  # which gives the timeline above the table more lanes
         study.add({"x": 0.999, "y": 0.9999}, 0.999)
         study.fail(study.ask(), nasty[2])
-        tab.until("document.querySelector('#tally').textContent.startsWith('33 (31 finished, 2 failed')")
+        tab.until("document.querySelector('#tally').textContent.startsWith('35 (31 finished, 2 failed')")
         tab.settle()
-        assert tab.js(place) == before and tab.selected() == selected and tab.numbers()[-1] == 31
+        assert tab.js(place) == before and tab.selected() == selected and tab.numbers()[-1] == 33
         assert tab.js(top) == pytest.approx(height, abs=2)
-        assert tab.text("#best .link") == "Trial 31" and tab.series("progress")["best"][0][0] == 31
+        assert tab.text("#best .link") == "Trial 33" and tab.series("progress")["best"][0][0] == 31
         assert nasty[2] in tab.texts(".failure h3") and not tab.texts("img")
         assert tab.texts("#panel li")[-1] == "Finished."
         tab.goto("about:blank")
@@ -116,6 +119,40 @@ def test_it_compares_studies(serve, chromium_tab, tmp_path):
             tab.click("#study-table tr:last-child a")
         tab.until("document.querySelectorAll('#table tbody tr').length === 7")
         tab.goto("about:blank")
+
+
+def test_it_follows_a_study_on_postgresql_that_two_hosts_share(serve, chromium_tab, tmp_path, monkeypatch):
+    if not postgresql.programs() and not os.environ.get("CI"):
+        pytest.skip("PostgreSQL is not installed")
+    with postgresql.running() as database:
+
+        def search(host, trials):
+            monkeypatch.setattr("platform.node", lambda: host)
+            where = {"path": tmp_path, "storage": database.url, "shared": True}
+            hpo.tune(lambda x, y: x, SPACE, direction="maximize", trials=trials, strategy="sobol", seed=0, **where)
+
+        search("north", 3)
+        with serve(tmp_path) as port:
+            tab = chromium_tab.visit(f"http://127.0.0.1:{port}/")
+            assert len(tab.numbers()) == 3
+            search("south", 5)
+            tab.until("document.querySelector('#tally').textContent === '5 (5 finished)'")
+            tab.settle()
+            label = f"{tab.chart('timeline')}.getOption().yAxis[0].axisLabel.formatter"
+            assert tab.js(f"[0, 1].map(lane => {label}(lane))") == ["north · 1", "south · 1"]
+            tab.goto("about:blank")
+
+
+def test_it_shows_a_killed_search_as_cut_off(serve, script, tmp_path, eventually):
+    source = """
+        import time, hpo
+        hpo.tune(lambda x: print(flush=True) or time.sleep(600), {"x": [1]}, direction="maximize", trials=1, path="run")
+    """
+    (search := script(source)).stdout.readline()
+    with serve(tmp_path / "run") as port:
+        assert changes(port)["study"]["tally"] == "1 (1 running)"
+        search.kill(), search.wait()
+        eventually(lambda: changes(port)["study"]["tally"] == "1 (1 interrupted)")
 
 
 def test_it_sends_only_what_has_changed_and_writes_nothing(serve, tmp_path, eventually):

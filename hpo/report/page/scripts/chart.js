@@ -162,18 +162,18 @@ class Drawing {
         [size, itemStyle] = [isMany ? 4.5 : 14, { opacity: 1, ...(isMany ? { color: colour } : ring) }];
       }
       const data = group.map((trial) => places.get(trial));
-      const series = { type: "scatter", name, symbol: look.symbol ?? "circle", symbolSize: size, itemStyle, data };
+      const series = { type: "scatter", name, symbol: (!isMany && look.symbol) || "circle", symbolSize: size, itemStyle, data };
       this.add({ ...series, large: isMany, largeThreshold: 1 }, { trials: group, tip: (i) => describe(group[i]) });
     }
   }
 
-  // The style of a line that stands for a trial.
-  thread(name, look, total) {
+  // The style of a line that stands for a trial. The lines of one stroke don't darken where they cross.
+  thread(name, look, total, isOneStroke = false) {
     const color = colours[look.colour];
     if (name === "best") return { color, width: 3, opacity: 1 };
     const opacity = Math.min(Math.max(6 / Math.sqrt(total), 0.12), name === "selected" ? 1 : 0.65);
     if (name === "selected") return { color, width: total > 50 ? 1 : 2.5, opacity: Math.max(opacity, 0.4) };
-    return { color, width: 1.2, opacity: opacity * (this.isDimmed ? 0.35 : 1) };
+    return { color, width: 1.2, opacity: (isOneStroke ? 0.35 : opacity) * (this.isDimmed ? 0.35 : 1) };
   }
 }
 

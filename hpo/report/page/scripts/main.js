@@ -175,12 +175,23 @@ async function fetchDetails() {
 function update({ live, ...changed }) {
   parts.live = live;
   if (!Object.keys(changed).length) return;
+  const card = cardBeingRead();
+  const top = card?.getBoundingClientRect().top;
   receive(changed);
   for (const holder of document.querySelectorAll("[data-part]")) {
     const html = changed[holder.dataset.part]; // from the server's templates, which escape every value
     if (html !== undefined) fill(holder, [...Object.assign(el("template"), { innerHTML: html }).content.childNodes]);
   }
   draw();
+  const shift = card?.isConnected ? card.getBoundingClientRect().top - top : 0;
+  if (Math.abs(shift) > 1) scrollBy(0, shift);
+}
+
+// It stays where it is on the screen, whatever grows above it. At the top of the page, the top does.
+function cardBeingRead() {
+  const isInView = (card) => card.getBoundingClientRect().bottom > 0 && card.getBoundingClientRect().top < innerHeight;
+  const cards = scrollY > 0 ? [...document.querySelectorAll("main .card")].filter(isInView) : [];
+  return cards.find((card) => card.matches(":hover")) ?? cards.find((card) => card.matches(":focus-within")) ?? cards[0];
 }
 
 function showStatus(trouble) {

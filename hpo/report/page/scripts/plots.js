@@ -66,7 +66,8 @@ function curvesPlot() {
     for (const [name, group, look] of drawing.kinds(shown.filter((trial) => trial.curve.length > 1))) {
       const about = { trials: group, tip: (i) => trialTip(group[i]) };
       const lines = group.map((trial) => placeLine(x, y, trial.curve));
-      drawing.strokes(`${name} curves`, lines, drawing.thread(name, look, group.length), about);
+      const style = drawing.thread(name, look, name === "selected" ? group.length : shown.length, group.length > CROWD);
+      drawing.strokes(`${name} curves`, lines, style, about);
     }
     const promoted = shown.length > CROWD ? [] : shown.flatMap((trial) => placeLine(x, y, trial.promotions));
     const arrow = { symbol: "triangle", symbolRotate: -90, symbolSize: 7, itemStyle: { color: colours.green } };
