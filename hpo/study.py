@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 from hpo.analysis.prediction import Prediction, predicted
 from hpo.analysis.snapshot import Best, Snapshot
-from hpo.checks import extra
+from hpo.checks import extra, whole
 from hpo.errors import NoResult, Stop, StoreError, UsageError
-from hpo.execution import loop
+from hpo.execution import loop, rerun
 from hpo.execution.call import Call
 from hpo.execution.engine import Engine
 from hpo.execution.executors.numbering import Numbering
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from hpo.analysis.findings import Findings
+    from hpo.report.notebook import Frame
     from hpo.report.plots.style import Where
     from hpo.search.model.final_score import FinalScoreModel
 
@@ -206,6 +207,13 @@ class Study:
         target = Path(str(self.path), "report.html") if file is None else Path(file).expanduser()
         return files.write(target, page.render(snapshot(self, with_model=True)), self.path)
 
+    def show(self, height: int = 800) -> "Frame":
+        """The report as it stands, for the last line of a notebook's cell. `height` is in pixels."""
+        from hpo.report import notebook, page
+
+        pixels = whole("height", height, 100)
+        return notebook.Frame(page.render(snapshot(self, with_model=True)), pixels)
+
     def to_dataframe(self) -> Any:
         """A pandas DataFrame with a row for each trial, and the columns of `hpo export`."""
         pandas, now = extra("pandas", "notebook"), snapshot(self)
@@ -330,7 +338,8 @@ def snapshot(study: Study, with_model: bool = False) -> Snapshot:
     engine = study._engine
     chosen = engine.recommendation(with_model)
     test_score = engine.history.test_scores.get(engine.history.trials[chosen.trial].run.id) if chosen else None
-    return Snapshot(engine.view(), chosen, test_score, study.path, study.interrupted)
+    now = engine.view()
+    return Snapshot(now, chosen, test_score, study.path, study.interrupted, rerun.command_of(now))
 
 
 def findings(study: Study, first: int | None = None) -> "Findings":

@@ -183,7 +183,7 @@ class Engine:
         def build() -> Iterator[events.Event]:
             self.owners.fence()
             if basis.is_current or basis.holds(self._planning_view(behind), step):
-                yield event
+                yield replace(event, reason=step.reason)
 
         return self.history.runs[event.run] if self._commit(build, durable=False) else None
 
@@ -211,7 +211,7 @@ class Engine:
         epochs = self.settings.length(params)
         managed = bool(owner and self.owners.search)
         event = events.RunStarted(len(self.history.runs), number, seed, epochs, step.until, step.repeat, managed)
-        event.owner = owner
+        event.owner, event.reason = owner, step.reason
         if proposal:
             event.params = self.history.space.stored(params)
             event.origin = proposal.origin

@@ -19,7 +19,6 @@ ORIGINS: dict[str, str] = {
 REASONS = {
     Reason.SCORE: "its score and its pace put it in the best third there",
     Reason.MODEL: "the model expected it to end in the best third",
-    Reason.SAFETY: "every finished run had collapsed, and this one seemed the likeliest to hold",
     Reason.CLOSING: "the budget was running out, and it was the most promising of those waiting",
     Reason.RETRY: "it had been cut off",
     Reason.TIE: "scores still tied there, so they could stop nothing",

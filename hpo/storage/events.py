@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar
 
 from hpo.problem.goal import Direction, Metrics
-from hpo.storage.records import Origin, Remedy, Role, State, Topic
+from hpo.storage.records import Origin, Reason, Remedy, Role, State, Topic
 
 Body = dict[str, Any]  # an event as it is stored
 
@@ -47,8 +47,10 @@ class RunStarted(Event):
     remedy: Remedy | None = None  # for a rerun
     owner: str | None = None
     check: bool = False
+    reason: Reason | None = None  # for a promotion
 
     def __post_init__(self) -> None:
+        self.reason = self.reason and Reason(self.reason)
         self.origin = self.origin and Origin(self.origin)
         self.remedy = self.remedy and Remedy(self.remedy)
 
@@ -110,6 +112,10 @@ class RunResumed(Event):
     until: int | None
     owner: str | None = None  # None where it goes on as it stands
     behind: int = 0  # the epochs that its checkpoint lacks
+    reason: Reason | None = None
+
+    def __post_init__(self) -> None:
+        self.reason = self.reason and Reason(self.reason)
 
 
 @dataclass(slots=True)

@@ -13,7 +13,7 @@ from hpo.problem.goal import Goal
 from hpo.problem.space import Fingerprint, Space, fingerprint
 from hpo.storage import events
 from hpo.storage.discoveries import Discoveries
-from hpo.storage.records import Origin, Run, State, Trial
+from hpo.storage.records import Origin, Run, State, Stint, Trial
 
 
 class History:
@@ -28,6 +28,7 @@ class History:
         self.running: dict[int, Run] = {}
         self.held: dict[int, Run] = {}  # running or paused
         self.owners: dict[str, events.OwnerJoined] = {}  # those that have not left
+        self._hosts: dict[str | None, str | None] = {}  # by owner
         self.departed: set[str] = set()
         self.interrupted: set[int] = set()  # trial numbers
         self.tried: dict[Fingerprint, int] = {}  # the first trial of each configuration
@@ -68,6 +69,7 @@ class History:
                 self.calls[-1].environment["device"] = event.name
             case events.OwnerJoined():
                 self.owners[event.owner] = event
+                self._hosts[event.owner] = event.process.get("host")
             case events.OwnerLeft():
                 for end in self.ends(event.owner, asked=event.lost):
                     self.apply(end)
@@ -129,6 +131,7 @@ class History:
                 check=event.check,
                 resumed=event.time,
                 remedy=event.remedy,
+                stints=[Stint(event.time, 0, event.reason, self._hosts.get(event.owner))],
             )
             if not run.check:
                 self.trials[run.trial].runs.append(run)
@@ -167,6 +170,10 @@ class History:
 
     def _resume(self, event: events.RunResumed) -> Run:
         run = self.runs[event.run]
+        if run.stints[-1].start != event.time:
+            run.stints[-1].end = run.stints[-1].end or event.time
+            host = self._hosts.get(event.owner or run.owner)
+            run.stints.append(Stint(event.time, len(run.curve), event.reason, host))
         run.state, run.until, run.resumed = State.RUNNING, event.until, event.time
         run.error, run.owner, run.behind = None, event.owner or run.owner, event.behind
         self.interrupted.discard(run.trial)
@@ -177,6 +184,8 @@ class History:
         if event.state == State.INTERRUPTED != run.state:
             run.interruptions += 1
             self.spent -= event.refund
+        # A run that was killed is ended only when somebody notices, so it is known to have run only to its last score.
+        run.stints[-1].end = run.stints[-1].end or (run.resumed if event.state == State.INTERRUPTED else event.time)
         run.state, run.error = event.state, event.error
         if run is self.trials[run.trial].run:
             (self.interrupted.add if run.state == State.INTERRUPTED else self.interrupted.discard)(run.trial)

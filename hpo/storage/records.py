@@ -58,6 +58,28 @@ class Remedy(StrEnum):
     SAVE_FIRST = "save_first"  # save before the score
 
 
+class Reason(StrEnum):
+    """Why the scheduler gave a trial more epochs."""
+
+    SCORE = "score"  # its score was in the best third at its rung
+    MODEL = "model"  # the model ranked it there
+    CLOSING = "closing"  # it led those that were waiting as the budget ran out
+    RETRY = "retry"  # it had been cut off
+    TIE = "tie"  # scores still tied where it had stopped
+    EDIT = "edit"  # its score predated an edit
+
+
+@dataclass(slots=True)
+class Stint:
+    """A stretch of a run, from one decision of the scheduler to the next. The times are Unix seconds."""
+
+    start: float
+    epoch: int  # those scored before it
+    reason: Reason | None
+    host: str | None  # of the search that ran it
+    end: float | None = None
+
+
 @dataclass(eq=False, slots=True)
 class Run:
     id: int
@@ -83,6 +105,7 @@ class Run:
     behind: int = 0  # such epochs that it has yet to train
     remedy: Remedy | None = None  # for the epochs that it trained again, or that an earlier run had trained
     interruptions: int = 0  # how often it has been cut off
+    stints: list[Stint] = field(default_factory=list)
 
     @property
     def metrics(self) -> Metrics:

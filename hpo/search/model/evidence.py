@@ -10,9 +10,8 @@ from hpo.storage.records import Run, State, Trial
 
 INITIAL = 16  # trials at most, where each can be stopped early
 FEW = 3  # trials for each parameter: with fewer, the model says more about its priors than about the problem
-SMOOTH = 0.015  # the most of the warped scores' variance that a smooth problem leaves unexplained
-RISE = 0.2, 0.9  # the part of the budget over which the first rung rises, on a smooth problem
-ALWAYS = 0
+SMOOTH = 0.025  # the most of the warped scores' variance that a smooth problem leaves unexplained
+SMOOTH_RISE, RUGGED_RISE = (0.2, 0.9), (0.4, 1.3)  # shares of the budget, between which the first rung rises to the top
 COPY = 3  # epochs, after which a repeat that still equals its trial is no coincidence
 
 
@@ -38,15 +37,15 @@ def is_smooth(view: StudyView) -> bool:
 def solved_rungs(view: StudyView) -> int:
     """How many of the lowest rungs have nothing more to teach.
 
-    On a smooth problem the early part of the budget finds what does well at a rung, and more would only polish a quick
-    start. Where runs collapse late, only full ones show which ground is safe.
+    The early part of the budget finds what does well at a rung, the sooner on a smooth problem, and more would only
+    polish a quick start. Where runs collapse late, only full ones show which ground is safe.
     """
     top = view.rungs.top
     if collapse.is_the_rule(view):
         return top
-    if len(view.goal.signs) > 1 or not (is_smooth(view) or ALWAYS):
+    if len(view.goal.signs) > 1:
         return 0
-    start, end = RISE if is_smooth(view) else ALWAYS
+    start, end = SMOOTH_RISE if is_smooth(view) else RUGGED_RISE
     solved = int((top + 1) * max(view.progress - start, 0) / (end - start))
     # A budget of trials says nothing of what each may cost, so there they don't start as full runs.
     return min(solved, max(top - view.settings.trials_are_scarce, 0))

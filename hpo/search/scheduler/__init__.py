@@ -15,7 +15,7 @@ from hpo.search.scheduler.promotion import promotion
 from hpo.search.scheduler.repeats import longer_repeat
 from hpo.search.scheduler.resuming import leftover
 from hpo.search.view import StudyView
-from hpo.storage.records import Run, State
+from hpo.storage.records import Reason, Run, State
 
 __all__ = ["Resources", "Step", "Verdict", "first_step", "is_due", "judge", "next_step"]
 
@@ -80,7 +80,7 @@ def _in_place(bracket: Bracket, run: Run, may_start: bool) -> Step | None:
     if run.repeat:
         return longer_repeat(bracket, run)
     if bracket.rows["level"][run.trial] < 0:  # the first rung has moved up since it started
-        step: Step | None = bracket.step(run.trial, bracket.first_rung)
+        step: Step | None = bracket.step(run.trial, bracket.first_rung, Reason.TIE)
         return step if step and bracket.has_epochs_for(step) else None
     if _is_open(bracket, may_start):
         step = promotion(bracket, only=run.trial)

@@ -9,7 +9,7 @@ import numpy as np
 from hpo.search.model import evidence, ranking
 from hpo.search.scheduler.budget import ALL, Budget, Resources, timings, undeclared_length
 from hpo.search.view import StudyView
-from hpo.storage.records import Run, State, Trial
+from hpo.storage.records import Reason, Run, State, Trial
 
 if TYPE_CHECKING:
     from hpo.search.model.final_score import FinalScoreModel
@@ -25,6 +25,7 @@ class Step:
     until: int | None = None
     repeat: bool = False
     rung: int = 0
+    reason: Reason | None = None  # which the report gives
 
 
 class Bracket:
@@ -99,11 +100,12 @@ class Bracket:
         reached = self.reached(rung)
         return self.by_model(reached) if evidence.is_smooth(self.view) else self.view.order(reached, rung)
 
-    def step(self, number: int, rung: int) -> Step:
+    def step(self, number: int, rung: int, reason: Reason | None = None) -> Step:
         """What takes that trial to `rung`."""
         trial, live = self.view.trials[number], self.live[number]
         length = trial.run.epochs if live else self.view.settings.length(trial.params)
-        return Step(trial, self.rungs.until(rung, length, beyond=len(trial.run.curve) if live else 0), rung=rung)
+        until = self.rungs.until(rung, length, beyond=len(trial.run.curve) if live else 0)
+        return Step(trial, until, rung=rung, reason=reason)
 
     def epochs(self, step: Step) -> int:
         if not self.view.settings.epochs:

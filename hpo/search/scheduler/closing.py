@@ -9,7 +9,7 @@ from hpo.search.rungs import RATIO
 from hpo.search.scheduler import repeats
 from hpo.search.scheduler.bracket import Bracket, Step
 from hpo.search.scheduler.budget import ALL
-from hpo.storage.records import State
+from hpo.storage.records import Reason, State
 
 FINISHED_SHARE = 0.5  # the most of a budget of trials that the search for a better end may finish
 
@@ -83,7 +83,7 @@ def _owed_step(bracket: Bracket, rung: int, use_all: bool) -> Step | None:
         return None
     ranked = bracket.ranked(rung)
     place = int(ready[ranked].argmax())
-    step = bracket.step(ranked[place], rung + 1)
+    step = bracket.step(ranked[place], rung + 1, Reason.CLOSING)
     if use_all and rung == bracket.rungs.top - 2:
         # The finalists take whole runs, and this rung takes up whatever they leave.
         price = _promotion_prices(bracket)[-1]
@@ -97,10 +97,11 @@ def _finishing_step(bracket: Bracket) -> Step:
     """For the waiting trial that is expected to end best: one rung on if it can wait there for free."""
     number, top = bracket.by_model(np.flatnonzero(bracket.waiting))[0], bracket.rungs.top
     stepwise = bracket.keeps_runs and bracket.live[number]
-    step, price = bracket.step(number, bracket.rows["level"][number] + 1 if stepwise else top), bracket.finishing_prices
-    if stepwise and 2 * price[number] > ALL and not len(bracket.view.finalists()):
+    step = bracket.step(number, bracket.rows["level"][number] + 1 if stepwise else top, Reason.CLOSING)
+    price = bracket.finishing_prices[number]
+    if stepwise and 2 * price > ALL and not len(bracket.view.finalists()):
         # This may be the only run to finish, so its repeats come while another could still take its place.
-        return repeats.next_repeat(bracket, number, sparing=price[number]) or step
+        return repeats.next_repeat(bracket, number, sparing=price) or step
     return step
 
 
@@ -122,7 +123,9 @@ def _last_resort(bracket: Bracket, may_start: bool) -> Step | None:
     if (bracket.rows["state"] == State.FINISHED).any():
         return None
     idle, top = np.flatnonzero(bracket.idle & (bracket.rows["level"] >= 0)), bracket.rungs.top
-    steps = [bracket.step(number, top) for number in idle[np.argsort(bracket.finishing_prices[idle])][:1]]
+    steps = [
+        bracket.step(number, top, Reason.CLOSING) for number in idle[np.argsort(bracket.finishing_prices[idle])][:1]
+    ]
     return next(filter(bracket.has_epochs_for, [*steps, Step(rung=top)] if may_start else steps), None)
 
 

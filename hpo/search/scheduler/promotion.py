@@ -5,6 +5,7 @@ import numpy as np
 from hpo.search.model.evidence import initial_count, is_smooth
 from hpo.search.rungs import RATIO
 from hpo.search.scheduler.bracket import Bracket, Step
+from hpo.storage.records import Reason
 
 # Of a rung's trials, and one more: the most that go on when new ones keep beating the old, as they rightly do on a
 # smooth problem.
@@ -29,5 +30,5 @@ def promotion(bracket: Bracket, only: int | None = None) -> Step | None:
         leaders = bracket.ranked(rung)[:places] if places else reached[:0]
         leaders = leaders[ready[leaders]]
         if len(leaders):
-            return bracket.step(leaders[0], rung + 1)
+            return bracket.step(leaders[0], rung + 1, Reason.MODEL if is_smooth(bracket.view) else Reason.SCORE)
     return None

@@ -6,7 +6,7 @@ import numpy as np
 
 from hpo.search.model.evidence import initial_count
 from hpo.search.scheduler.bracket import Bracket, Step
-from hpo.storage.records import State
+from hpo.storage.records import Reason, State
 
 RECHECKED = 3  # leaders that run again after an edit to the objective
 MAX_CUT_OFF = 4  # times, before a trial is suspected of taking its process with it
@@ -23,7 +23,7 @@ def _retry(bracket: Bracket) -> Step | None:
     fresh = [trial for trial in owed if sum(run.interruptions for run in trial.runs) < MAX_CUT_OFF]
     if not owed or (not fresh and len(view.trials) < (view.settings.trials or math.inf)):
         return None
-    return bracket.step((fresh or owed)[0].number, bracket.first_rung)
+    return bracket.step((fresh or owed)[0].number, bracket.first_rung, Reason.RETRY)
 
 
 def _catch_up(bracket: Bracket, may_start: bool) -> Step | None:
@@ -32,7 +32,7 @@ def _catch_up(bracket: Bracket, may_start: bool) -> Step | None:
     behind = behind[behind < initial_count(bracket.view)] if may_start else behind
     if not len(behind):
         return None
-    step = bracket.step(behind[0], bracket.first_rung)
+    step = bracket.step(behind[0], bracket.first_rung, Reason.TIE)
     return step if bracket.price(step) < 0.5 or not bracket.rungs.top else None
 
 
@@ -47,4 +47,4 @@ def _recheck(bracket: Bracket) -> Step | None:
     )
     if not len(stale) or done >= RECHECKED:
         return None
-    return bracket.step(view.order(stale, -1)[0], bracket.rungs.top)
+    return bracket.step(view.order(stale, -1)[0], bracket.rungs.top, Reason.EDIT)
