@@ -5,7 +5,7 @@ import pickle
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Union
 
 from hpo.analysis.prediction import Prediction, predicted
 from hpo.analysis.snapshot import Best, Snapshot
@@ -16,8 +16,9 @@ from hpo.execution.call import Call
 from hpo.execution.engine import Engine
 from hpo.execution.executors.numbering import Numbering
 from hpo.execution.faults import LastingFault
+from hpo.execution.problem import Problem
+from hpo.problem import steering
 from hpo.problem.goal import Direction, Goal
-from hpo.problem.settings import Settings
 from hpo.problem.space import Params, Space
 from hpo.report import export, files
 from hpo.search.model.evidence import informative
@@ -25,7 +26,8 @@ from hpo.search.model.ranking import model_of
 from hpo.search.scheduler import Verdict
 from hpo.search.view import StudyView
 from hpo.storage.backend import Backend
-from hpo.storage.location import Folder, open_store
+from hpo.storage.events import Enqueued, TrialDiscarded, WinnerTested
+from hpo.storage.location import Folder, folder, open_store
 from hpo.storage.records import Run, State, Trial
 
 if TYPE_CHECKING:
@@ -37,6 +39,7 @@ if TYPE_CHECKING:
     from hpo.search.model.final_score import FinalScoreModel
 
 Callback = Callable[["Study", Trial], object]
+WarmStart = Union["Study", Folder, Sequence[Union["Study", Folder]]]
 
 
 class Study:
@@ -53,12 +56,15 @@ class Study:
         path: Folder | None = None,
         storage: str | None = None,
         same_problem: bool = False,
+        warm_start: "WarmStart | None" = None,
+        enqueue: Sequence[Params] | None = None,
+        baseline: Params | None = None,
         **settings: Any,
     ) -> None:
         checked, goal = Space(space), Goal(direction, limits)
-        Settings.read(settings)  # before a folder is made
+        problem = Problem(checked, goal, settings, same_problem, enqueue, baseline, teachers(warm_start, path))
         self._engine = Engine(open_store(path, storage), self._report)
-        self._engine.begin(checked, goal, settings, same_problem=same_problem)
+        self._engine.begin(problem)
 
     @property
     def space(self) -> Space:
@@ -89,6 +95,7 @@ class Study:
         if best := snapshot(self, with_model=True).best:
             return best
         within = " within the limits" if self._engine.goal.limits else ""
+        within += " since the problem was edited" if self._engine.history.edition else ""
         raise NoResult(f"No trial has finished{within}, so there is no best one. See study.trials.")
 
     @property
@@ -115,6 +122,8 @@ class Study:
 
         With `epochs`, this may be an earlier trial that has earned a longer run.
         """
+        if self._engine.call.functions.get("constraints") and not self._engine.given.constraints.has_functions:
+            raise UsageError("This study's constraints are functions, which aren't stored. Pass them to hpo.Study.")
         if not (run := self._engine.start()):
             self._engine.owners.reclaim(now=True)  # a process that has only just died may have left one
             run = self._engine.start()
@@ -146,6 +155,19 @@ class Study:
         Its parameters may lie outside the space: then it informs the search, but is never recommended.
         """
         return self._engine.add(params, [])
+
+    def enqueue(self, params: Params) -> None:
+        """These settings are tried next, within the budget. The search fills in any that are left out."""
+        entries = steering.enqueued([params], self.space, self._engine.settings.constraints)
+        self._engine.record(Enqueued([self.space.stored(entry) for entry in entries]))
+
+    def discard(self, trial: Trial | int) -> None:
+        """That trial no longer counts, as when its run is known to have gone wrong. Its record stays."""
+        number = self._asked(trial).trial
+        if any(run.state == State.RUNNING and run.managed for run in self.trials[number].runs):
+            raise UsageError(f"Trial {number} is running. Discard it once it has ended.")
+        self._engine.record(TrialDiscarded(number))
+        _write_result(self, with_model=True)
 
     # Every plot returns its figure. Given `ax`, it draws there: one matplotlib axes for each of its panels.
     # Each loads matplotlib only when it is called.
@@ -301,6 +323,23 @@ def load(path: Folder, storage: str | None = None) -> Study:
 # The rest is for hpo's other packages, which have no other way to a study's engine.
 
 
+def teachers(warm_start: WarmStart | None, own: Study | Folder | None) -> list[tuple[str, StudyView]]:
+    """The studies of a warm start, each with its name. `own` is the one that is to learn from them."""
+    found = []
+    for each in warm_start if isinstance(warm_start, list | tuple) else [] if warm_start is None else [warm_start]:
+        if not isinstance(each, Study | str | os.PathLike):
+            hint = " Convert it with hpo.integrations.optuna.from_optuna." if "optuna" in type(each).__module__ else ""
+            raise UsageError(f"warm_start takes studies, or their folders (got {each!r}).{hint}", "warm_start")
+        try:
+            study = each if isinstance(each, Study) else load(each)
+        except StoreError as error:
+            raise UsageError(f"warm_start: {error}", "warm_start") from None
+        if study is own or (study.path and study.path == (own.path if isinstance(own, Study) else folder(own))):
+            raise UsageError("warm_start names this very study. To go on with it, leave warm_start out.", "warm_start")
+        found.append((f"the study in {study.path}" if study.path else "a study", view(study)))
+    return found
+
+
 def follow(study: Study) -> int:
     """Brings a loaded study up to date, and returns a number that grows whenever the study has changed.
 
@@ -309,8 +348,7 @@ def follow(study: Study) -> int:
     engine = study._engine
     with engine.journal.lock:
         engine.owners.presume()
-        if engine.call is not engine.history.calls[-1]:
-            engine.use_latest_call()
+        engine.catch_up()
         return engine.journal.length + len(engine.history.changes)
 
 
@@ -368,24 +406,24 @@ def optimize(study: Study, call: Call, callbacks: Sequence[Callback], signals: l
     test = call.objective.hook("test")
     if best and test and best.test_score is None and is_last and best.dir.is_dir():
         score = float(test(best.dir, **call.objective.arguments(best.params)))
-        engine.record_test(study.trials[best.number].run, score)
+        engine.record(WinnerTested(study.trials[best.number].run.id, score))
     _write_result(study)
 
 
-def break_off(study: Study, space: Space, goal: Goal, settings: Mapping[str, Any]) -> None:
+def break_off(study: Study, problem: Problem) -> None:
     """After Ctrl-C at any moment of a call of `tune`, even before it had begun."""
     study.interrupted, engine = True, study._engine
     engine.sync()
     if not engine.history.calls:
-        engine.begin(space, goal, settings)
-    elif not engine.call:
+        engine.begin(problem)
+    elif not hasattr(engine, "call"):
         engine.use_latest_call()
     _write_result(study)
 
 
-def _write_result(study: Study) -> None:
+def _write_result(study: Study, with_model: bool = False) -> None:
     if study.path:
-        files.write(study.path / "result.json", export.result(snapshot(study)), study.path)
+        files.write(study.path / "result.json", export.result(snapshot(study, with_model)), study.path)
 
 
 @contextmanager

@@ -11,16 +11,17 @@ from hpo.execution import interrupts
 from hpo.execution.call import Call
 from hpo.execution.executors.choose import Execution
 from hpo.execution.executors.placement import Devices
+from hpo.execution.problem import Problem
 from hpo.problem.discovery import OpenSpace
 from hpo.problem.foreign import refuse_optuna
 from hpo.problem.goal import Direction, Goal
-from hpo.problem.objective import Objective, with_nested_params
+from hpo.problem.objective import Objective
 from hpo.problem.settings import Epochs, Settings
-from hpo.problem.space import Space
+from hpo.problem.space import Params, Space
 from hpo.report import terminal
 from hpo.storage.lease import LEASE
 from hpo.storage.location import Folder, check_storage, folder, open_store, without_passwords
-from hpo.study import Callback, Study, break_off, optimize, over, snapshot
+from hpo.study import Callback, Study, WarmStart, break_off, optimize, over, snapshot, teachers
 
 
 def tune(
@@ -29,6 +30,7 @@ def tune(
     *,
     direction: Direction,
     limits: str | Sequence[str] | None = None,
+    constraints: Sequence[str | Callable[..., bool]] | None = None,
     options: Mapping[str, Any] | None = None,
     trials: int | None = None,
     total_epochs: int | None = None,
@@ -37,6 +39,11 @@ def tune(
     epochs: Epochs | None = None,
     min_epochs: int | None = None,
     repeats: int | None = None,
+    confirm: int | None = None,
+    baseline: Params | None = None,
+    enqueue: Sequence[Params] | None = None,
+    warm_start: WarmStart | None = None,
+    version: str | None = None,
     pause: bool = False,
     checkpoints: bool | None = None,
     checkpoint_gb: float | None = None,
@@ -69,9 +76,10 @@ def tune(
     refuse_optuna(objective, space)
     checked, goal = space if isinstance(space, OpenSpace) else Space(space or {}), Goal(direction, limits)
     settings: dict[str, Any] = {"trials": trials, "total_epochs": total_epochs, "min_gain": min_gain, "seed": seed}
-    settings |= {"epochs": with_nested_params(epochs, checked), "min_epochs": min_epochs, "repeats": repeats}
+    settings |= {"epochs": epochs, "min_epochs": min_epochs, "repeats": repeats, "confirm": confirm}
+    settings |= {"constraints": constraints, "version": version}
     settings |= {"strategy": strategy, "initial": initial, "epsilon": epsilon, "classic": classic}
-    check_budget(settings, timeout).length(checked.decode(checked.guess()))
+    check_budget(settings, timeout)
     timeout = None if timeout is None else float(timeout)
     execution = Execution(pause, workers, devices, trial_timeout, ray, fuse, checkpoints, checkpoint_gb, preload)
     flag("progress", progress)
@@ -82,19 +90,18 @@ def tune(
         raise UsageError(f"notes must be text (got {notes!r}).", "notes")
     notes, lease = notes and without_passwords(notes), number("lease", lease, 0.1)
     _check_place(study, path, storage, shared)
+    problem = Problem(checked, goal, settings, same_problem, enqueue, baseline, teachers(warm_start, study or path))
 
     with interrupts.noted() as signals:
         try:
             function = objective if isinstance(objective, Objective) else Objective(objective, options, checked)
             execution.check(function, shared)
             study = study or over(open_store(path, storage))
-            call = Call(
-                function, checked, goal, settings, timeout, execution, same_problem, progress, notes, shared, lease
-            )
+            call = Call(function, problem, timeout, execution, progress, notes, shared, lease)
             optimize(study, call, callbacks, signals)
         except KeyboardInterrupt:
             study = study or over(open_store(path, storage))
-            break_off(study, checked, goal, settings)
+            break_off(study, problem)
         if progress:
             with suppress(KeyboardInterrupt):
                 terminal.summarise(snapshot(study))

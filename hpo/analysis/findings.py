@@ -44,7 +44,8 @@ class Findings:
         self.view = view = snapshot.view if first is None else snapshot.view.first(whole("first", first, 0))
         self.space, self.goal, self.trials, self.rows = view.space, view.goal, view.trials, view.rows
         self.best = snapshot.best if first is None else None
-        self.failed, self.finished = (self.rows["state"] == state for state in (State.FAILED, State.FINISHED))
+        states = np.where(self.rows["current"], self.rows["state"], [trial.state for trial in self.trials] or "")
+        self.failed, self.finished = states == State.FAILED, states == State.FINISHED
         self.scores = np.where(self.failed, np.nan, np.array([trial.score for trial in self.trials], float))
         self.scale = ScoreScale(self.goal.metric, self.scores, self.goal.sign)
         finalists = self.view.finalists()

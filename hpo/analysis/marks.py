@@ -15,15 +15,12 @@ class Mark(StrEnum):
     OVER_LIMIT = "over a limit"
     COLLAPSED = "collapsed"
     OLD = "old"
+    DISCARDED = "discarded"
+    BASELINE = "baseline"
     OUTSIDE = "outside the space"
 
 
-EXCLUDING = (Mark.OVER_LIMIT, Mark.OLD, Mark.OUTSIDE)  # these keep a trial from being the best
-
-
-def old(view: StudyView) -> np.ndarray:
-    """The trials whose scores come from an earlier version of the problem."""
-    return ~view.rows["current"]
+EXCLUDING = (Mark.OVER_LIMIT, Mark.OLD, Mark.DISCARDED, Mark.OUTSIDE)  # these keep a trial from being the best
 
 
 def marks(view: StudyView) -> dict[Mark, np.ndarray]:
@@ -36,11 +33,13 @@ def marks(view: StudyView) -> dict[Mark, np.ndarray]:
         Mark.FRONT: front,
         Mark.OVER_LIMIT: np.array(over, bool),
         Mark.COLLAPSED: collapsed(view),
-        Mark.OLD: old(view),
-        Mark.OUTSIDE: ~view.rows["inside"],
+        Mark.OLD: np.array([trial.old for trial in view.trials], bool),
+        Mark.DISCARDED: np.array([trial.discarded for trial in view.trials], bool),
+        Mark.BASELINE: np.arange(len(view.trials)) == view.baseline,
+        Mark.OUTSIDE: view.rows["current"] & ~view.rows["inside"],
     }
 
 
 def contenders(marked: dict[Mark, np.ndarray]) -> np.ndarray:
-    """The trials whose scores can count as the best so far. Old ones do only while there are no others."""
-    return ~np.any([marked[mark] for mark in EXCLUDING if mark is not Mark.OLD or not marked[mark].all()], axis=0)
+    """The trials whose scores can count as the best so far."""
+    return ~np.any([marked[mark] for mark in EXCLUDING], axis=0)

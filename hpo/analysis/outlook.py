@@ -35,7 +35,7 @@ def outlook(found: Findings) -> Outlook:
     """For a study that has a best trial."""
     course, several = progress(found), len(found.goal.signs) > 1
     records = front_growth(found, course) if several else course.best
-    if not any(found.view.untried(params) for params in found.space.grid(len(found.trials) + 2)):
+    if not np.isinf([p.size for p in found.space.values()]).any() and not any(found.view.listed(len(found.trials) + 2)):
         return Outlook(Prospect.USED_UP, records)
     if too_few(found.view) or not len(records.trials):
         return Outlook(Prospect.TOO_FEW, records)
@@ -51,7 +51,7 @@ def _of_front(growth: Records) -> Prospect:
 def _of_score(found: Findings, records: Records) -> Prospect:
     if not found.best or found.best.gain is None:
         return Prospect.UNKNOWN
-    scores = found.scores[np.isfinite(found.scores)]
+    scores = found.scores[np.isfinite(found.scores) & found.rows["current"]]
     way = abs(found.best.score - np.median(scores[: initial_count(found.view)]))
     if found.best.gain > NEGLIGIBLE * way:
         return Prospect.GAINING if records.rise(0.5) > NEGLIGIBLE * way else Prospect.STALLED

@@ -9,7 +9,7 @@ from hpo.analysis.findings import Findings
 from hpo.analysis.marks import contenders
 from hpo.analysis.scale import ScoreScale
 from hpo.search.view import StudyView
-from hpo.storage.records import Run
+from hpo.storage.records import Reason, Run
 
 LATE = 0.25  # the share of the cost that counts as the end of a search
 PROBES = 20_000  # random points, by which the volume behind a front is measured
@@ -56,7 +56,7 @@ def progress(found: Findings, cost: Cost = Cost.EPOCHS) -> Progress:
         clock = Clock(view)
         spent, total = clock(ends), clock.total
     else:
-        moments = np.sort([moment for run in view.runs for moment in run.times])
+        moments = np.sort([moment for run in view.runs if run.purpose != Reason.VERIFY for moment in run.times])
         spent, total = np.searchsorted(moments, ends, side="right"), len(moments)
     counted = _by_cost(spent, np.isfinite(found.scores) & contenders(found.marks))
     utilities = sign * found.scores[counted]

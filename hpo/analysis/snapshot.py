@@ -7,6 +7,7 @@ from pathlib import Path
 
 from hpo.problem.goal import Metrics
 from hpo.problem.space import Params
+from hpo.search.model import fresh
 from hpo.search.model.collapse import raised
 from hpo.search.view import StudyView
 from hpo.storage.events import Recommended
@@ -39,6 +40,8 @@ class Best:
     advice: list[str] = field(default_factory=list)
     test_score: float | None = None
     risk: float | None = None  # the chance that a run fails or collapses
+    spread: float | None = None  # the standard deviation of one retraining's score, from `confirm`
+    baseline: fresh.Comparison | None = None
 
 
 @dataclass(frozen=True)
@@ -71,8 +74,14 @@ class Snapshot:
             gain=chosen.gain,
             advice=list(chosen.advice),
             risk=chosen.risk,
+            spread=fresh.spread(trial),
+            baseline=fresh.compared(self.view, self._challenger(trial)),
             test_score=self.test_score,
         )
+
+    def _challenger(self, best: Trial) -> Trial:
+        """The search's own choice, which the baseline may have beaten."""
+        return (fresh.best(self.view) is not None and fresh.chosen(self.view)) or best
 
     def advice(self, topic: Topic) -> list[str]:
         if not (chosen := self.recommendation):

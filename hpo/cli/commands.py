@@ -117,6 +117,16 @@ def show(folder: Folder, top: Annotated[int, typer.Option(min=0, help="How many 
 
 
 @app.command()
+def discard(folder: Folder, trials: Annotated[list[int], typer.Argument(help="Their numbers.")]) -> None:
+    """Let trials no longer count. Their records stay."""
+    with _exit_statuses():
+        study = load(folder)
+        for number in trials:
+            study.discard(number)
+        terminal.summarise(snapshot(study, with_model=True))
+
+
+@app.command()
 def report(
     folder: Folder,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="By default, report.html in FOLDER.")] = None,

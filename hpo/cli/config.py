@@ -68,7 +68,8 @@ class Config:
     def has_users_code(self) -> bool:
         """Whether this process will import any. A command and the ready-made objectives need none."""
         ready_made = "command" in self.values or str(self.values.get("objective")).startswith("hpo.training.")
-        return not ready_made or bool(self.values.get("callbacks")) or isinstance(self.values.get("epochs"), str)
+        may_import = self.values.get("callbacks") or self.values.get("constraints")
+        return not ready_made or bool(may_import) or isinstance(self.values.get("epochs"), str)
 
     @contextmanager
     def located(self) -> Iterator[None]:
@@ -100,6 +101,10 @@ class Config:
         Execution(**_pick(values, Execution))
         if isinstance(values.get("epochs"), str) and ":" in values["epochs"]:
             values["epochs"] = self._import("epochs", values["epochs"])
+        if rules := values.get("constraints"):
+            rules = rules if isinstance(rules, list) else [rules]
+            is_function = re.compile(r"[^\s'\"]+:\w+").fullmatch
+            values["constraints"] = [self._import("constraints", r) if is_function(str(r)) else r for r in rules]
         check_budget(_pick(values, Settings), values.get("timeout"))
         if names := values.get("callbacks"):
             names = names if isinstance(names, list) else [names]

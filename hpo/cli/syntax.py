@@ -16,7 +16,8 @@ from hpo.errors import UsageError
 from hpo.tune import tune
 
 MAX_BYTES, MAX_DEPTH, MAX_VALUES = 200_000, 20, 20_000  # all three hold with aliases expanded, too
-TEXT = ("command", "env", "metric", "path", "notes")  # taken as typed, so that 1.10 doesn't become 1.1, nor true True
+# These are taken as typed, so that 1.10 doesn't become 1.1, nor true True.
+TEXT = ("command", "env", "metric", "path", "notes", "version", "warm_start")
 _FLAGS = [name for name, p in inspect.signature(tune).parameters.items() if re.search(r"\bbool\b", str(p.annotation))]
 _WORDS = {"yes": "true", "on": "true", "no": "false", "off": "false"}  # booleans in YAML 1.1
 _ITEM = "[]"  # in a place, for an item of a list

@@ -10,12 +10,14 @@ from typing import Any
 
 import numpy as np
 
+from hpo.execution.problem import Problem, SearchCall, with_stored_length
 from hpo.execution.races import Basis
 from hpo.problem.discovery import Found, stored_space
 from hpo.problem.goal import Goal, Metrics
 from hpo.problem.settings import Settings
 from hpo.problem.space import Params, Space
 from hpo.search import policy, scheduler
+from hpo.search.model.lessons import lesson_of
 from hpo.search.recommend import recommend
 from hpo.search.samplers import Proposal
 from hpo.search.scheduler import Resources, Step, Verdict
@@ -35,6 +37,7 @@ class Engine:
     goal: Goal
     settings: Settings
     given: Settings  # as the call gave them, without a length that runs have shown
+    call: events.CallBegan  # the one whose space, goal and settings are in use
     _discoveries: int  # how many the table was built on
 
     def __init__(self, store: Backend, report: Callable[[Trial, Any, int | None], None]) -> None:
@@ -43,7 +46,6 @@ class Engine:
         self.journal = Journal(store, self.history)
         self.sync, self._commit, self.owners = self.journal.sync, self.journal.commit, Owners(self.journal)
         self.read_only = False
-        self.call: events.CallBegan | None = None  # the one whose space, goal and settings are in use
         self.early_end: policy.EarlyEnd | None = None  # why no more trials start, if the budget is not the reason
         self._salt = 0  # for the proposals' seed, once another process has proposed the same
         if self.history.calls:
@@ -57,47 +59,40 @@ class Engine:
 
     # Calls
 
-    def begin(
-        self,
-        space: Space,
-        goal: Goal,
-        settings: Mapping[str, Any],
-        objective: dict[str, Any] | None = None,
-        same_problem: bool = False,
-        execution: dict[str, str] | None = None,
-        notes: str | None = None,
-    ) -> list[str]:
-        """Records what this call sets out to do, and lets its search in. Returns the edits that it finds, in words."""
+    def begin(self, problem: Problem, search: SearchCall | None = None, found: str | None = None) -> list[str]:
+        """Records what this call sets out to do, and lets its search in. Returns the edits that it finds, in words.
+
+        `found` is an edit that reruns have shown.
+        """
 
         def build() -> Iterator[events.Event]:
-            stored = self.history.calls[-1] if self.history.calls else None
-            seed = stored.settings["seed"] if stored else secrets.randbits(31)
-            call = events.CallBegan(
-                space=space.to_json(),
-                direction=goal.direction,
-                limits=[str(limit) for limit in goal.limits],
-                settings=Settings.read({"seed": seed} | given).to_json(),
-                objective=objective or (stored.objective if stored else None),
-                environment=environment.describe(),
-                execution=execution,
-                notes=notes,
-            )
-            edits = []
-            if stored and (self.history.scored or (objective and self.owners.has_company)):
-                edits = resuming.compare(stored, call, same_problem, self.store.folder)
-            yield replace(call, edition=self.history.edition + bool(edits), edits=edits)
-            if objective:
-                yield from self.owners.joining(edited=bool(edits))
-                yield from resuming.forgiven(self.history, edited=bool(edits))
+            history = self.history
+            call = problem.event(history.calls[-1] if history.calls else None, search)
+            edits = [found] if found and history.edition == self.call.edition else []  # or another has found it too
+            if history.calls and (history.scored or (search and self.owners.has_company)):
+                edits += resuming.compare(history.calls[-1], call, problem.same_problem, self.store.folder)
+            renews = bool(edits) and resuming.is_spent(history, call)
+            yield replace(call, edition=history.edition + bool(edits), edits=edits, renews=renews)
+            if edits and (lesson := self._own_lesson()):
+                yield lesson
+            if search:
+                yield from self.owners.joining(edited=bool(edits), by_measurement=bool(found))
+                yield from [] if edits else resuming.forgiven(history)
 
-        given = {name: value for name, value in settings.items() if value is not None}
         with self.journal.lock:
             self._commit(build)
             call = self.history.calls[-1]
-            self.use(space, goal, Settings.read({"seed": call.settings["seed"]} | given))
+            self.use(problem.space, problem.goal, replace(problem.settings, seed=call.settings["seed"]))
+            self._commit(lambda: self.history.steering.news(self.history.space, *problem.steering))
         return call.edits
 
-    def use(self, space: Space, goal: Goal, settings: Settings) -> None:
+    def _own_lesson(self) -> events.WarmStarted | None:
+        """What the study has to teach, as it stands before an edit."""
+        self.catch_up()
+        return lesson_of(self.view())
+
+    def use(self, space: Space, goal: Goal, settings: Settings, is_stored: bool = False) -> None:
+        self._is_stored = is_stored
         self.goal, self.given, self._salt, self.call = goal, settings, 0, self.history.calls[-1]
         self._lay_out(space)
 
@@ -106,11 +101,22 @@ class Engine:
         space, self.settings = self.history.discoveries.completed(space, self.given)
         self.history.use(space)
         self._discoveries, self.early_end = self.history.discoveries.count, None
-        self._table = TrialTable(self.history, self.goal, self.settings)
+        # Only in a study that this process has merely opened can a function be missing.
+        lengths = [t.run.epochs for t in self.history.trials if t.counts and t.run.epochs] if self._is_stored else []
+        self._table = TrialTable(self.history, self.goal, *with_stored_length(self.settings, self.call, lengths))
 
     def use_latest_call(self) -> None:
         call = self.history.calls[-1]
-        self.use(stored_space(call.space), Goal(call.direction, call.limits), Settings.read(call.settings))
+        settings = Settings.read(call.settings)
+        self.use(stored_space(call.space), Goal(call.direction, call.limits), settings, is_stored=True)
+
+    def catch_up(self) -> None:
+        """Takes up a call that another process has made."""
+        if self.history.calls[-1] is not getattr(self, "call", None):
+            self.use_latest_call()
+
+    def record(self, *new: events.Event) -> None:
+        self._commit(lambda: new)
 
     def record_device(self) -> None:
         if (device := environment.device()) != self.history.calls[-1].environment["device"]:
@@ -135,6 +141,8 @@ class Engine:
             while True:
                 self.sync()
                 self.owners.fence()
+                if self.owners.search and self.history.edition != self.call.edition:
+                    return None  # its objective is no longer known to be the study's
                 available, lags = resources(), behind()
                 lag = max(lags.values(), default=0) + overshoot
                 basis = Basis(view := self._planning_view(lag), self.history.changes)
@@ -146,8 +154,7 @@ class Engine:
                     resumed = events.RunResumed(earlier.id, step.until, self.owners.id, lags.get(earlier.id, 0))
                     run = self._resume(basis, step, resumed, lag)
                 else:
-                    is_rerun = earlier and earlier.edition == self.history.edition
-                    run = self._launch(basis, step, proposal, remedy if is_rerun else None, lag)
+                    run = self._launch(basis, step, proposal, remedy if earlier else None, lag)
                     if run and earlier:
                         self.folders.move_aside(earlier)
                 if run:
@@ -155,10 +162,10 @@ class Engine:
                 if proposal and proposal.origin != Origin.INITIAL:
                     self._salt = secrets.randbits(31)
 
-    def start_check(self, step: Step) -> Run:
-        """Runs a trial again on its own seed, to see whether the machine still can."""
+    def start_check(self, step: Step, same_seed: bool = True) -> Run:
+        """Runs a trial again, to see whether the machine still can, or whether its scores still hold."""
         assert step.trial
-        seed = step.trial.record.seed
+        seed = step.trial.record.seed if same_seed else self._seed(step.trial.number, len(self.history.runs))
 
         def build() -> Iterator[events.RunStarted]:
             self.owners.fence()
@@ -327,6 +334,3 @@ class Engine:
             chosen = recommend(view)
             self._commit(lambda: [chosen] if chosen and basis.is_current and not self.history.recommendation else [])
             return self.history.recommendation or chosen
-
-    def record_test(self, run: Run, score: float) -> None:
-        self._commit(lambda: [events.WinnerTested(run.id, score)])

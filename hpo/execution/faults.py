@@ -80,7 +80,7 @@ class Faults:
         def cost(trial: Trial) -> tuple[int, float]:
             return tried.count(trial.number), trial.record.seconds / len(trial.curve)
 
-        sound = (trial for trial in view.trials if trial.record.edition == view.edition and not trial.diverged)
+        sound = (trial for trial in view.trials if trial.counts and not trial.diverged)
         witness = min((t for t in sound if t.record.managed and _reach(t.record) > place), key=cost, default=None)
         if not witness or min(place + 1, len(witness.curve)) > epochs_left(view):
             return None

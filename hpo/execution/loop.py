@@ -14,11 +14,15 @@ from hpo.execution.executors.protocol import Executor, Job, Outcome, Reply, Scor
 from hpo.execution.failures import Failures
 from hpo.execution.faults import Faults
 from hpo.execution.mistimed import Mistimed
+from hpo.execution.problem import SearchCall
+from hpo.execution.verification import Verification
 from hpo.report.progress import Progress
-from hpo.search.scheduler import Resources, Verdict, clock
+from hpo.search.scheduler import Resources, Step, Verdict, clock
+from hpo.storage import resuming
+from hpo.storage.events import Verified
 from hpo.storage.lease import LeaseLost
 from hpo.storage.owners import Rivals
-from hpo.storage.records import Role, Run, State, Trial
+from hpo.storage.records import Reason, Role, Run, State, Trial
 
 NAPS = 0.02, 1.0  # the shortest and the longest between looks at what other searches have done, in seconds
 GRACE = 3.0  # seconds in which nobody runs anything, before a shared search gives up the runs that it has paused
@@ -44,22 +48,25 @@ def search(engine: Engine, call: Call, on_run_end: Callable[[Trial], None], sign
 def _take_part(
     engine: Engine, call: Call, on_run_end: Callable[[Trial], None], signals: list[int], deadline: float
 ) -> None:
-    edits = _begin(engine, call)
-    with closing(Progress(engine.view, call.progress, call.timeout)) as progress:
-        progress.edited(edits)
-        loop = Loop(engine, call, progress, on_run_end, signals, deadline)
-        with call.execution.executor(call.objective, call.goal, loop, stored=bool(engine.store.folder)) as executor:
-            loop.run(executor)
+    described = SearchCall(call.objective.describe(), call.execution.describe(), call.notes)
+    found = None
+    while True:
+        edits = _begin(engine, call, described, found)
+        with closing(Progress(engine.view, call.progress, call.timeout)) as progress:
+            progress.edited(edits, engine.call.renews)
+            loop, is_stored = Loop(engine, call, progress, on_run_end, signals, deadline), bool(engine.store.folder)
+            with call.execution.executor(call.objective, call.problem.goal, loop, stored=is_stored) as executor:
+                if not (found := loop.verify(executor)):
+                    loop.run(executor)
+        if not found and engine.history.edition == engine.call.edition:
+            break
     engine.record_device()
 
 
-def _begin(engine: Engine, call: Call) -> list[str]:
-    objective, execution = call.objective.describe(), call.execution.describe()
+def _begin(engine: Engine, call: Call, described: SearchCall, found: str | None) -> list[str]:
     while True:
         try:
-            return engine.begin(
-                call.space, call.goal, call.settings, objective, call.same_problem, execution, call.notes
-            )
+            return engine.begin(call.problem, described, found)
         except Rivals as rivals:
             engine.owners.outwait(rivals, _say)
 
@@ -87,6 +94,31 @@ class Loop:
         self._resumption = Resumption(call, engine.view, engine.folders)
         self._keeper = self._resumption.keeper
         self._followed = len(self._history.changes)
+        self._verification: Verification | None = None
+
+    def verify(self, executor: Executor) -> str | None:
+        """Before anything is added to stored scores: the edit that reruns show, if any."""
+        self._executor, engine, trusted = executor, self._engine, self._history.trusted
+        if not trusted or trusted is engine.call:
+            return None
+        suspects, has_company = resuming.suspects(trusted, engine.call), bool(engine.owners.working)
+        if not suspects and (has_company or engine.given.version):  # which vouch for whatever can't be seen
+            return None
+        is_elsewhere = resuming.is_elsewhere(trusted, engine.call)
+        self._verification = check = Verification(engine.view(), suspects, is_elsewhere, may_be_long=not has_company)
+        while (rerun := check.next) and time.monotonic() < self._deadline:
+            self._progress.verifying()
+            step = Step(self._history.trials[rerun.stored.trial], rerun.until, repeat=True, reason=Reason.VERIFY)
+            executor.submit(self._job(run := engine.start_check(step, rerun.same_seed)))
+            while executor.busy:
+                executor.wait()
+            if run.state != State.INTERRUPTED:
+                check.ended(run)
+            else:
+                break
+        if not check.next and not check.edit:
+            engine.record(Verified())
+        return check.edit
 
     def run(self, executor: Executor) -> None:
         self._executor = executor
@@ -103,7 +135,7 @@ class Loop:
             self._engine.excuse(self._faults.refunds)
             raise self._faults.error()
         self._mistimed.check()
-        self._failures.check(has_result=any(trial.state == State.FINISHED for trial in self._history.trials))
+        self._failures.check(has_result=any(t.counts and t.state == State.FINISHED for t in self._history.trials))
         self._progress.ended_early(self._engine.early_end)
 
     def _start(self) -> Run | None:
@@ -170,6 +202,8 @@ class Loop:
         self._progress.update(run)
         if verdict is Verdict.OUT_OF_TIME:
             self._out_of_time.add(run.id)
+        if run.purpose == Reason.VERIFY and self._verification and self._verification.has_departed(run):
+            return Reply.DROP
         if (verdict is Verdict.GO_ON or self._mistimed.is_final(score)) and not self._signals:
             return Reply.GO_ON
         is_over = run.repeat or self._engine.goal.diverged(score.metrics)
@@ -195,6 +229,8 @@ class Loop:
         self._engine.end(run, state, outcome.error, outcome.metrics)
         if outcome.fatal:
             raise UsageError(f"Trial {run.trial}: {outcome.error}{self._resumption.hint(run)}")
+        if run.purpose == Reason.VERIFY:
+            return
         trial = self._history.trials[run.trial]
         mistimed = self._mistimed.ended(run, outcome.is_silent, self._resumption.hint(run))
         for notice in self._resumption.ended(run, trial.runs, outcome) + mistimed:

@@ -8,6 +8,7 @@ from hpo.search.samplers import Proposal
 from hpo.search.scheduler import Step
 from hpo.search.scheduler.budget import epochs_left, undeclared_length
 from hpo.search.view import StudyView
+from hpo.storage.records import Origin
 
 DRIFT = 0.1  # of the epochs that were left, which others may have taken meanwhile
 MARGIN = 3  # full runs: with less than that left, every epoch that others take counts
@@ -25,6 +26,8 @@ class Basis:
 
     def holds(self, now: StudyView, step: Step, proposal: Proposal | None = None) -> bool:
         if step.trial and step.trial.number in self._changes[self._seen :]:
+            return False
+        if proposal and proposal.origin == Origin.BASELINE and now.baseline is not None:
             return False
         if proposal and not (policy.may_start(now, None) and now.untried(proposal.params)):
             return False

@@ -8,7 +8,6 @@ from hpo.checks import extra
 from hpo.errors import UsageError
 from hpo.integrations.optuna_objective import RunTrial, tune
 from hpo.integrations.transformers import Report
-from hpo.problem.identity import digest
 
 utils = extra("transformers.trainer_utils", "transformers")
 
@@ -32,10 +31,6 @@ class TrainerObjective:
     @property
     def identity(self) -> dict[str, str]:
         return {name: str(getattr(self.trainer.args, name, None)) for name in DECISIVE.split()}
-
-    def code(self) -> str:
-        functions = [self.hp_space, self.compute_objective, self.trainer.model_init, self.trainer.compute_metrics]
-        return " ".join(digest(function) for function in functions if function)
 
     def __call__(self, trial: RunTrial) -> Any:
         trainer, context = self.trainer, trial.context

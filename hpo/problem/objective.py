@@ -8,8 +8,8 @@ from typing import Any
 from hpo.checks import nearest
 from hpo.errors import UsageError
 from hpo.problem import nesting
-from hpo.problem.identity import digest, recognisable
-from hpo.problem.parameters import holds_a_range
+from hpo.problem.identity import Reach, recognisable
+from hpo.problem.parameters import Choice, holds_a_range
 from hpo.problem.settings import Epochs, Settings
 from hpo.problem.space import Params, Space
 from hpo.problem.values import copied
@@ -31,7 +31,7 @@ class Objective:
             fixed = {name: value for name, value in function.keywords.items() if name not in space}
             self.options, self._leading = fixed | self.options, function.args + self._leading
             function = function.func
-        self.function = function
+        self.function, self._space = function, space
         arguments = inspect.signature(functools.partial(function, *self._leading)).parameters
         self._takes_trial = "trial" in arguments
         self._named = {n: a for n, a in arguments.items() if a.kind in (a.POSITIONAL_OR_KEYWORD, a.KEYWORD_ONLY)}
@@ -102,22 +102,21 @@ class Objective:
                 raise UsageError(message, "space", name)
 
     def describe(self) -> dict[str, Any]:
-        """What tells one problem from another (name, identity, options), and an edit from none (code)."""
+        """What tells one problem from another (name, identity, options), and an edit from none (parts, values)."""
         function = inspect.unwrap(self.function)
         named = function if hasattr(function, "__qualname__") else type(function)
         options = self.options | {f"argument {i + 1}": value for i, value in enumerate(self._leading)}
-        module, code = named.__module__, None
-        if own_digest := self.hook("code"):  # a command, which is known by its public name
-            module, code = "hpo", own_digest()
-        elif not str(module).startswith("hpo.training."):  # an upgrade of hpo is no edit of the user's
-            code = digest(named)
-        return {
-            "module": module,
+        described = {
+            "module": named.__module__,
             "name": named.__name__,
             "identity": self.hook("identity"),
             "options": {name: recognisable(value) for name, value in options.items()},
-            "code": code,
         }
+        if scripts := self.hook("scripts"):  # a command, which is known by its public name
+            return described | {"module": "hpo", "parts": scripts(), "values": {}}
+        choices = {f"space.{name}": p.values for name, p in self._space.items() if isinstance(p, Choice)}
+        roots = {"the objective": self.function} | {f"options.{name}": value for name, value in options.items()}
+        return described | Reach(roots, choices).to_json()
 
 
 def with_nested_params(epochs: Epochs | None, space: Space) -> Epochs | None:

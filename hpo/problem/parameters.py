@@ -124,6 +124,12 @@ class Float:
             return 0.5 if value == self.low else None
         return float(self._units(float(value)))
 
+    def closest(self, value: Any) -> float:
+        """The place in [0, 1] that is nearest to a value of another space, or NaN if there is no telling."""
+        if not _real(value) or not math.isfinite(value):
+            return math.nan
+        return min(max(self.encode(min(max(value, self.low), self.high)) or 0, 0), 1)
+
     def contains(self, value: Any) -> bool:
         if not _real(value) or not self.low <= value <= self.high:
             return False
@@ -204,6 +210,11 @@ class Choice:
         if position is None:
             return next((i for i, choice in enumerate(self.values) if choice is value), None)
         return position
+
+    def closest(self, value: Any) -> float:
+        if (unit := self.encode(value)) or self.unordered or not _real(value):
+            return unit or math.nan
+        return float(np.interp(value, self.values, (np.arange(self.size) + 0.5) / self.size))
 
     def stored(self, value: Any) -> Any:
         """By the name that it had when the space was made."""

@@ -3,12 +3,13 @@
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, fields
 from functools import partial
-from inspect import Parameter, signature
 from typing import Any
 
 from hpo.checks import nearest, number, one_of, whole
 from hpo.errors import UsageError
-from hpo.problem.space import Params
+from hpo.problem.constraints import Constraints
+from hpo.problem.formula import Formula
+from hpo.problem.space import Params, Space
 
 Epochs = int | Callable[..., int]
 STRATEGIES = ["bayes", "classic", "random", "sobol", "grid"]
@@ -53,6 +54,9 @@ class Settings:
     trials: int | None = None
     total_epochs: int | None = None
     min_gain: float | None = None
+    confirm: int | None = None
+    constraints: Constraints = Constraints()
+    version: str | None = None
 
     @classmethod
     def read(cls, given: Mapping[str, Any]) -> "Settings":
@@ -77,25 +81,37 @@ class Settings:
         """Whether the budget counts configurations, and not the epochs that they take."""
         return bool(self.trials and not self.total_epochs)
 
+    def check(self, space: Space, has_baseline: bool = False) -> None:
+        """Against the space, and whatever else of the call a budget must pay for."""
+        self.constraints.check(space)
+        length = self.length(space.decode(space.guess())) or 1
+        runs = (1 + has_baseline) * (1 + (self.confirm or 0))
+        if self.total_epochs and isinstance(self.epochs, int) and self.total_epochs < runs * length:
+            raise UsageError(
+                f"total_epochs ({self.total_epochs}) can't pay for the {runs} full runs that confirm and baseline need "
+                f"at the least. Try {2 * runs * length}, or a smaller confirm.",
+                "total_epochs",
+            )
+
     def to_json(self) -> dict[str, Any]:
         stored = {name: getattr(self, name) for name in _CHECKS} | {"classic": asdict(self.classic)}
+        stored["constraints"] = self.constraints.to_json()
         return stored | {"epochs": None, "min_epochs": None} if callable(self.epochs) else stored
 
     def length(self, params: Params) -> int | None:
         """The epochs in a full run. A function may take the parameters by name, or as one dict."""
         if not callable(self.epochs):
             return self.epochs
-        arguments = signature(self.epochs).parameters
-        named = {n: a for n, a in arguments.items() if a.kind is not Parameter.VAR_KEYWORD}
-        missing = [
-            name for name, argument in named.items() if name not in params and argument.default is argument.empty
-        ]
-        if missing and len(arguments) > 1:
-            raise UsageError(
-                f"epochs takes {missing[0]}, which is not a parameter. {nearest(missing[0], params)}", "epochs"
-            )
-        wanted = {name: value for name, value in params.items() if name in named or len(named) < len(arguments)}
-        return whole("epochs", self.epochs(dict(params)) if missing else self.epochs(**wanted), 1)
+        formula = Formula(self.epochs)
+        for name in formula.unknown(params):
+            raise UsageError(f"epochs takes {name}, which is not a parameter. {nearest(name, params)}", "epochs")
+        return whole("epochs", formula(params, params), 1)
+
+
+def _text(name: str, value: Any) -> str:
+    if isinstance(value, bool) or not isinstance(value, str | int | float):
+        raise UsageError(f"{name} must be text, such as a date or a commit (got {value!r}).", name)
+    return str(value)
 
 
 _count = partial(whole, low=1)
@@ -111,4 +127,7 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "trials": _count,
     "total_epochs": _count,
     "min_gain": partial(number, low=0),
+    "confirm": partial(whole, low=0, high=1000),
+    "constraints": lambda name, value: Constraints.read(value),
+    "version": _text,
 }

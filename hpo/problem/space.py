@@ -5,6 +5,7 @@ A point has one coordinate for each parameter that can vary. It is NaN where tha
 
 import copy
 import graphlib
+import itertools
 import math
 from collections.abc import ItemsView, Iterator, Mapping
 from typing import Any
@@ -137,15 +138,31 @@ class Space(Mapping[str, Parameter]):
 
     def violation(self, params: Params) -> str | None:
         """Why `params` is not a configuration of this space, if it is not."""
-        for name in params:
-            if name not in self:
-                return f"{name} is not in the space. {nearest(name, self)}"
-        for name, p in self.items():
+        outside = (name for name, p in self.items() if name in params and not p.contains(params[name]))
+        reasons = (f"{name} = {params[name]!r} is outside {self[name]}." for name in outside)
+        unknown = (f"{name} is not in the space. {nearest(name, self)}" for name in params if name not in self)
+        return next(itertools.chain(unknown, reasons), None) or self.misfit(params)
+
+    def misfit(self, params: Params) -> str | None:
+        """The first parameter that is missing, or is given where it doesn't apply."""
+        for name in self:
             if self._applies(name, params) != (name in params):
                 return f"{name} doesn't apply here." if name in params else f"{name} is missing."
-            if name in params and not p.contains(params[name]):
-                return f"{name} = {params[name]!r} is outside {p}."
         return None
+
+    def holding(self, points: np.ndarray, given: Params) -> np.ndarray:
+        """`points`, with these parameters in place of their own."""
+        places = [self[name].encode(given[name]) if name in given else None for name in self.axes]
+        return np.where([place is None for place in places], points, np.array(places, float))
+
+    def filled(self, given: Params, point: np.ndarray) -> Params | None:
+        """`given`, with the rest from `point`. None if that is no configuration, as when a given one doesn't apply."""
+        params = self.decode(self.holding(point, given)) | given
+        return None if self.violation(params) else params
+
+    def is_exact(self, name: str, value: Any) -> bool:
+        """Whether this is a float that a range takes as it is. A trip through the unit cube would round it."""
+        return type(value) is float and self[name].size == math.inf and self[name].contains(value)
 
     def guess(self) -> np.ndarray:
         """The user's guess as a point, NaN where there is none."""

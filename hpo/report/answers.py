@@ -13,6 +13,7 @@ from hpo.analysis.outlook import NEGLIGIBLE, Prospect, outlook
 from hpo.analysis.progress import Records, progress
 from hpo.analysis.snapshot import Best
 from hpo.problem.goal import SCORE
+from hpo.report import baseline
 from hpo.report.words import count, series, settings, short
 from hpo.search.model.evidence import too_few
 from hpo.search.recommend.advice import is_least
@@ -50,6 +51,8 @@ def _best(found: Findings, best: Best) -> Sentences:
     if len(found.goal.signs) > 1:
         front = count(int(found.marks[Mark.FRONT].sum()), "trial")
         yield f"It leads on {short(found.goal.metric)}; the Pareto front holds {front}."
+    if best.baseline:
+        yield baseline.verdict(best, best.baseline)
     yield from _passed_over(found, best)
 
 
@@ -63,6 +66,7 @@ def _passed_over(found: Findings, best: Best) -> Sentences:
     better = sign * found.scores > sign * best.score
     for mark, why in {
         Mark.OLD: "before the problem was edited",
+        Mark.DISCARDED: "before being discarded",
         Mark.OVER_LIMIT: "but went over a limit",
         Mark.OUTSIDE: "outside the present space",
     }.items():
@@ -81,7 +85,7 @@ def _nothing(found: Findings) -> Sentences:
 
 
 def _certainty(found: Findings, best: Best) -> Sentences:
-    if found.finished.sum() == 1:
+    if (found.finished & found.rows["current"]).sum() == 1:
         yield "Only one trial finished, so no other full run was compared with it."
     elif len(found.ranked) == 1:
         yield "Only one of the finished trials counts, so no other full run was compared with it."
@@ -95,7 +99,10 @@ def _certainty(found: Findings, best: Best) -> Sentences:
         yield "It is the best score seen, so it may owe something to luck."
     if best.repeats:
         lost = sum(repeat.diverged for repeat in best.repeats)
-        yield f"Of {count(len(best.repeats), 'short repeat')} on other seeds, {lost or 'none'} went wrong."
+        kind = "repeat" if found.view.settings.confirm else "short repeat"
+        yield f"Of {count(len(best.repeats), kind)} on other seeds, {lost or 'none'} went wrong."
+    if best.spread is not None:
+        yield baseline.retraining(best.spread)
     if best.risk is not None and best.risk >= RISKY:
         yield f"About {best.risk:.0%} of runs with these settings may fail or collapse."
     if best.interval and (check := found.check) and len(check.observed) >= 5:
@@ -104,8 +111,9 @@ def _certainty(found: Findings, best: Best) -> Sentences:
 
 
 def _importance(found: Findings) -> Sentences:
-    if len(found.space.axes) == 1 and not found.scale.empty:
-        low, high = short(np.nanmin(found.scores).item()), short(np.nanmax(found.scores).item())
+    scores = found.scores[np.isfinite(found.scores) & found.rows["current"]]
+    if len(found.space.axes) == 1 and len(scores):
+        low, high = short(scores.min().item()), short(scores.max().item())
         yield f"Only {short(found.space.axes[0])} was tuned. Scores ran from {low} to {high}."
         return
     if not (shares := found.importance):
@@ -151,7 +159,7 @@ def _whether_to_go_on(found: Findings, best: Best) -> Sentences:
             yield "No: every configuration has been tried."
             return
         case Prospect.TOO_FEW:
-            trials, parameters = count(len(found.trials), "trial"), count(len(found.space.axes), "parameter")
+            trials, parameters = count(found.view.count, "trial"), count(len(found.space.axes), "parameter")
             yield f"The search can't tell: {trials} can say little about {parameters}. More would help."
             return
         case Prospect.UNKNOWN if not found.with_model:

@@ -38,6 +38,8 @@ def as_json(snapshot: Snapshot) -> str:
 def rows(snapshot: Snapshot) -> list[dict[str, Any]]:
     """One flat row for each trial. A name that would clash is prefixed with `params.` or `metrics.`."""
     trials, own = snapshot.view.trials, ["number", "state", "score", "epochs_run", "seconds", "seed", "origin", "error"]
+    flags = [flag for flag in ("old", "discarded") if any(getattr(trial, flag) for trial in trials)]
+    own += flags
     names = {
         n: f"params.{n}" if n in own else n
         for n in dict.fromkeys([*snapshot.view.space, *(n for t in trials for n in t.params)])
@@ -50,6 +52,7 @@ def rows(snapshot: Snapshot) -> list[dict[str, Any]]:
         | {column: t.metrics.get(name) for name, column in metrics.items()}
         | {"epochs_run": len(t.curve), "seconds": round(sum(run.seconds for run in t.runs), 3)}
         | {"seed": t.run.seed, "origin": t.origin, "error": t.error}
+        | {flag: getattr(t, flag) for flag in flags}
         for t in trials
     ]
 
@@ -71,7 +74,7 @@ def _inert(cell: Any) -> Any:
 
 
 def _record(trial: Trial) -> dict[str, Any]:
-    fields = ("number", "state", "params", "score", "metrics", "curve", "origin", "error")
+    fields = ("number", "state", "params", "score", "metrics", "curve", "origin", "error", "old", "discarded")
     repeats = [{"seed": run.seed, "curve": run.curve} for run in trial.repeats]
     return {name: getattr(trial, name) for name in fields} | {"seed": trial.run.seed, "repeats": repeats}
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from hpo.search.policy import EarlyEnd
 from hpo.search.scheduler.forecast import epochs_ahead
 from hpo.search.view import StudyView
-from hpo.storage.records import Run, State
+from hpo.storage.records import Origin, Run, State
 
 REDRAW, LOG_LINE = 0.1, 10.0  # seconds between them
 LAYOUT = "{percentage:3.0f}%|{bar:16}| {desc}"
@@ -22,7 +22,9 @@ class Progress:
         self._declares_epochs = view.calls[-1].settings["epochs"] or callable(view.settings.epochs)
         self._stream, self._said = sys.stderr, set[str]()
         self._started, self._drawn, self._spent_before = time.monotonic(), -math.inf, view.spent
-        utilities = (view.goal.sign * t.score for t in view.trials if t.score is not None and not t.diverged)
+        utilities = (
+            view.goal.sign * t.score for t in view.trials if t.counts and t.score is not None and not t.diverged
+        )
         self._best = max(utilities, default=-math.inf)
         self._run: Run | None = None
         self._bar = None
@@ -30,6 +32,8 @@ class Progress:
             from tqdm import tqdm
 
             self._bar = tqdm(total=1, bar_format=LAYOUT, file=self._stream, dynamic_ncols=self._stream.isatty())
+        if any(trial.origin == Origin.ADDED and trial.state == State.RUNNING for trial in view.trials):
+            self.notice("An adopted trial waits to be told its score. To have the search train it, use enqueue.")
         if view.trials and shown:
             self.notice(f"Resuming after {len(view.trials)} trials.")
 
@@ -39,9 +43,14 @@ class Progress:
             self._said.add(topic or text)
             (self._bar.write if self._bar is not None else print)(text, file=self._stream)
 
-    def edited(self, edits: list[str]) -> None:
+    def edited(self, edits: list[str], renews: bool) -> None:
         if edits:
-            self.notice(f"Since the last run, {'; '.join(edits)}. The leaders run again before one is recommended.")
+            budget = " The budget was spent, so it counts anew." if renews else ""
+            self.notice(f"Since the last run, {'; '.join(edits)}. The old trials now only guide the search.{budget}")
+
+    def verifying(self) -> None:
+        if self._shown:
+            self.notice("Running a stored trial again, to check that its scores still hold.")
 
     def ended_early(self, reason: EarlyEnd | None) -> None:
         if reason is EarlyEnd.LITTLE_TO_GAIN:

@@ -14,6 +14,9 @@ ORIGINS: dict[str, str] = {
     Origin.INITIAL: "It is one of the first trials, which are spread evenly over the space.",
     Origin.MODEL: "The model proposed it.",
     Origin.RANDOM: "It was drawn at random.",
+    Origin.ENQUEUED: "It was enqueued.",
+    Origin.BASELINE: "It was given as the baseline.",
+    Origin.WARM: "It was among the best of a warm start.",
     Origin.ADDED: "It was added from outside the search.",
 }
 REASONS = {
@@ -22,14 +25,16 @@ REASONS = {
     Reason.CLOSING: "the budget was running out, and it was the most promising of those waiting",
     Reason.RETRY: "it had been cut off",
     Reason.TIE: "scores still tied there, so they could stop nothing",
-    Reason.EDIT: "its score predated an edit to the problem",
+    Reason.BASELINE: "the baseline is trained in full",
 }
 MEANINGS = {
     Mark.FRONT: "No other finished trial beats it on every metric.",
     Mark.OVER_LIMIT: "Its latest metrics break a limit.",
     Mark.COLLAPSED: "Its score fell far below its own best, or below that of its close neighbours.",
-    Mark.OLD: "Its scores are from before the problem was edited, so they may not compare with later ones.",
-    Mark.OUTSIDE: "Its settings lie outside the present space, so it can't be recommended.",
+    Mark.OLD: "Its scores are from before the problem was edited, so they only guide the search.",
+    Mark.DISCARDED: "It was discarded, so its scores count for nothing.",
+    Mark.BASELINE: "The best is compared with it.",
+    Mark.OUTSIDE: "Its settings lie outside the present space or its constraints, so it can't be recommended.",
 }
 
 

@@ -4,20 +4,24 @@ from collections import Counter
 
 from hpo.analysis.snapshot import Best, Repeat, Snapshot
 from hpo.problem.goal import numeric
-from hpo.report import reruns
+from hpo.report import baseline, reruns
 from hpo.report.words import listing, settings, short
 from hpo.search.view import StudyView
-from hpo.storage.records import State
+from hpo.storage.records import State, Trial
 
 
 def tally(view: StudyView) -> str:
     """How many trials there are in each state, and what they cost."""
     text = str(len(view.trials))
-    if states := Counter(trial.state for trial in view.trials).most_common():
+    if states := Counter(_state(trial) for trial in view.trials).most_common():
         text += f" ({', '.join(f'{number} {state}' for state, number in states)})"
     if view.spent and any(len(trial.curve) > 1 for trial in view.trials):
         text += f"; {view.spent} epochs"
     return text
+
+
+def _state(trial: Trial) -> str:
+    return "discarded" if trial.discarded else "old" if trial.old else trial.state
 
 
 def summary_lines(snapshot: Snapshot) -> list[tuple[str, str]]:
@@ -55,6 +59,10 @@ def _best_lines(best: Best, curve: list[float]) -> list[tuple[str, str]]:
         epoch = max(len(repeat.curve) for repeat in best.repeats)
         own = curve[: max(epoch, 1)][-1]
         lines.append(("Other seeds", f"{ends} at epoch {max(epoch, 1)}, where it had {short(own)}"))
+    if best.spread is not None:
+        lines.append(("Spread", baseline.retraining(best.spread)))
+    if best.baseline:
+        lines.append(("Baseline", baseline.verdict(best, best.baseline)))
     if best.gain is not None:
         lines.append(("Going on", f"doubling the search's cost is expected to gain about {best.gain:.2g}"))
     return lines + [("Advice", advice) for advice in best.advice]
@@ -79,10 +87,11 @@ def show(snapshot: Snapshot, top: int) -> None:
     trials, sign = list(snapshot.view.trials), snapshot.view.goal.sign
     order = [State.RUNNING, State.FINISHED, State.PAUSED, State.STOPPED, State.INTERRUPTED, State.FAILED]
     trials.sort(key=lambda t: (order.index(t.run.state), 0 if t.score is None or t.diverged else -sign * t.score))
+    trials.sort(key=lambda t: not t.counts)
     names = ["trial", "state", "epochs", snapshot.view.goal.metric, *snapshot.view.space]
     table = Table(*(Column(Text(short(name))) for name in names), box=None)
     for t in trials[:top]:
-        cells = [t.number, t.state, len(t.curve), "" if t.score is None else t.score]
+        cells = [t.number, _state(t), len(t.curve), "" if t.score is None else t.score]
         table.add_row(
             *(Text(short(cell)) for cell in [*cells, *(t.params.get(name, "") for name in snapshot.view.space)])
         )

@@ -10,6 +10,7 @@ from hpo.search.recommend import remaining_gain
 from hpo.search.samplers import Proposal
 from hpo.search.scheduler import Resources, Step
 from hpo.search.view import StudyView
+from hpo.storage.records import Origin
 
 
 class EarlyEnd(Enum):
@@ -27,7 +28,18 @@ class Decision(NamedTuple):
 
 def decide(view: StudyView, resources: Resources, early_end: EarlyEnd | None) -> Decision:
     """`early_end` is that of the previous decision: once new trials have ended, they stay ended."""
-    view = resources.timed(view)
+    decision = _search(*scheduler.for_the_search(view, resources), early_end)
+    if decision.step or resources.seconds <= 0:
+        return decision
+    return decision._replace(step=scheduler.confirming_step(view, resources))
+
+
+def _search(view: StudyView, resources: Resources, early_end: EarlyEnd | None) -> Decision:
+    # The baseline comes first, and is trained even if `trials` is used up.
+    params = view.baseline_params if view.baseline is None and resources.seconds > 0 else None
+    if params and (first := scheduler.first_step(view, Step(rung=view.rungs.top), params)):
+        return Decision(first, Proposal(params, Origin.BASELINE), early_end)
+    early_end = None if view.queue and early_end is EarlyEnd.LITTLE_TO_GAIN else early_end
     step = scheduler.next_step(view, resources, may_start(view, early_end))
     if not step or step.trial:
         return Decision(step, early_end=early_end)
@@ -47,9 +59,9 @@ def may_start(view: StudyView, early_end: EarlyEnd | None) -> bool:
 
 
 def _little_to_gain(view: StudyView) -> bool:
-    if not view.settings.min_gain:
+    if not view.settings.min_gain or view.queue:
         return False
-    if len(view.trials) < 2 * max(initial_count(view), len(view.space.axes)):
+    if view.count < 2 * max(initial_count(view), len(view.space.axes)):
         return False  # early on, the model is too sure of itself to be asked
     gain = remaining_gain(view)
     return gain is not None and gain < view.settings.min_gain

@@ -4,6 +4,7 @@ A utility is a metric signed so that higher is better. It is NaN where there is 
 """
 
 import math
+from dataclasses import replace
 from types import MappingProxyType
 
 import numpy as np
@@ -12,6 +13,7 @@ from hpo.problem.goal import Goal
 from hpo.problem.settings import Settings
 from hpo.search.rungs import Rungs, typical_length, warm_up
 from hpo.search.view import StudyView
+from hpo.search.warm import Lesson
 from hpo.storage.history import History
 from hpo.storage.records import Origin, State, Trial
 
@@ -20,10 +22,12 @@ WITNESSES = 5  # initial trials that must tie before the rungs are moved
 
 
 class TrialTable:
-    def __init__(self, history: History, goal: Goal, settings: Settings) -> None:
+    def __init__(self, history: History, goal: Goal, settings: Settings, typical: int | None = None) -> None:
+        """`typical` is a run's length, where `epochs` was a function that this process lacks."""
         self._history, self._goal, self._settings, self._space = history, goal, settings, history.space
         self._witnessed: tuple[int, ...] = ()
-        self._lay_out(Rungs(settings, typical_length(settings, self._space)))
+        self._lessons: dict[str, Lesson] = {}
+        self._lay_out(Rungs(settings, typical or typical_length(settings, self._space)))
 
     def _lay_out(self, rungs: Rungs) -> None:
         self._rungs = rungs
@@ -40,8 +44,9 @@ class TrialTable:
                 ("state", "U11"),
                 ("placed", bool),  # it has a point, if perhaps beyond the bounds
                 ("inside", bool),  # it is a configuration of the present space
-                ("current", bool),  # it has run since the objective was last edited
-                ("proposed", bool),  # by the model
+                ("current", bool),  # it is neither old nor discarded
+                ("given", bool),  # by the user, to be tried first
+                ("final_only", bool),  # it was added with its last score alone
                 ("repeated", bool),
                 ("first_epoch_seconds", float),  # with its start-up, or 0
                 ("epoch_seconds", float),  # for each later one, or 0
@@ -61,24 +66,47 @@ class TrialTable:
         return StudyView(
             self._space,
             self._goal,
-            self._settings,
+            self._budgeted(),
             self._rungs,
             rows,
             tuple(history.trials),
             tuple(history.runs),
-            tuple(history.running.values()),
+            tuple(run for run in history.running.values() if history.trials[run.trial].counts),
             frozenset(history.interrupted),
             tuple(history.calls),
             history.spent,
             MappingProxyType(history.fits),
             MappingProxyType(history.tried),
+            history.spent_earlier,
+            history.verified,
+            tuple(history.steering.queue),
+            history.steering.baseline_params,
+            history.steering.baseline,
+            self._read_lessons(),
         )
+
+    def _budgeted(self) -> Settings:
+        """With budgets that also cover what is not charged to them."""
+        settings, (trials, epochs) = self._settings, self._history.uncharged
+        if not trials:
+            return settings
+        most, total = settings.trials, settings.total_epochs
+        return replace(settings, trials=most and most + trials, total_epochs=total and total + epochs)
+
+    def _read_lessons(self) -> tuple[Lesson, ...]:
+        """Each is read once, so that its model is fitted once."""
+        for source, event in self._history.steering.lessons.items():
+            if source not in self._lessons or self._lessons[source].event is not event:
+                self._lessons[source] = Lesson(event)
+        lessons = (self._lessons[source] for source in self._history.steering.lessons)
+        return tuple(lesson for lesson in lessons if lesson.bears_on(self._space))
 
     def _skip_warm_up(self) -> bool:
         """Scores that tie can stop nothing, so the first rung moves to where runs begin to differ. True if it does."""
-        trials, early = self._history.trials, 2 * WITNESSES
-        finished = early + np.flatnonzero(self._rows["level"][early : self._trials_seen] == self._rungs.top)[:2]
-        witnesses = [*trials[:early], *(trials[number] for number in finished)]
+        rows = self._rows[: self._trials_seen]
+        early, later = np.split(np.flatnonzero(rows["current"] & ~rows["final_only"]), [2 * WITNESSES])
+        finished = later[rows["level"][later] == self._rungs.top][:2]
+        witnesses = [self._history.trials[number] for number in (*early, *finished)]
         scored = [trial for trial in witnesses if trial.curve and not trial.diverged]
         witnessed, rungs = tuple(len(trial.curve) for trial in scored), self._rungs
         if witnessed == self._witnessed or len(scored) < WITNESSES or not isinstance(self._settings.epochs, int):
@@ -100,16 +128,24 @@ class TrialTable:
         if len(trials) > len(self._rows):
             self._rows = np.concatenate([self._rows, np.zeros(len(trials), self._columns)])
         for number in sorted(set(changes[self._changes_seen :])):
-            if number >= self._trials_seen:
-                self._place(self._rows[number], trials[number])
-            self._fill(self._rows[number], trials[number])
+            row, trial = self._rows[number], trials[number]
+            if number >= self._trials_seen or row["current"] != trial.counts:
+                self._place(row, trial)
+            if trial.counts:
+                self._fill(row, trial)
         self._changes_seen, self._trials_seen = len(changes), len(trials)
 
     def _place(self, row: np.void, trial: Trial) -> None:
         point = self._space.encode(trial.params | trial.unused)
-        row["placed"], row["inside"] = point is not None, not self._space.violation(trial.params)
+        row["current"], row["placed"] = trial.counts, trial.counts and point is not None
+        space, constraints = self._space, self._settings.constraints
+        row["inside"] = trial.counts and not (space.violation(trial.params) or constraints.broken(trial.params, space))
         row["point"] = np.nan if point is None else point
-        row["proposed"], row["length"] = trial.origin == Origin.MODEL, trial.run.epochs or self._rungs.typical
+        row["given"] = trial.counts and trial.origin in (Origin.ENQUEUED, Origin.BASELINE)
+        row["length"], row["state"] = trial.run.epochs or self._rungs.typical, ""
+        row["utility"] = row["projected"] = row["peak"] = np.nan
+        row["level"] = row["bound_for"] = -1
+        row["repeated"] = row["final_only"] = row["first_epoch_seconds"] = row["epoch_seconds"] = 0
 
     def _fill(self, row: np.void, trial: Trial) -> None:
         goal, rungs, latest, record = self._goal, self._rungs, trial.run, trial.record
@@ -128,6 +164,10 @@ class TrialTable:
             halfway = reports[min(math.ceil(epoch / 2), len(reports)) - 1][goal.metric]
             gained = row["utility"][rung, 0] - goal.sign * halfway
             row["projected"][rung] -= LOOK_AHEAD * rungs.times[rung] * gained
+        is_added = trial.origin == Origin.ADDED and latest is trial.runs[0]
+        row["final_only"] = is_added and latest.state == State.FINISHED and len(reports) == 1 and rungs.top
+        if row["final_only"]:
+            row["utility"][:-1] = row["projected"][:-1] = np.nan
         row["level"] = row["bound_for"] = len(reached) - 1
         # A run that raised Stop short of its rung gave itself up, and would again. It is avoided as a failure is.
         is_short = not record.reports or (latest.managed and len(latest.curve) < (latest.until or math.inf))
@@ -136,7 +176,7 @@ class TrialTable:
             row["bound_for"] = len(reached)
         elif latest.state == State.RUNNING:
             row["bound_for"] = sum(epoch <= latest.until for epoch in epochs) - 1 if latest.until else rungs.top
-        row["state"], row["current"] = state, latest.edition == self._history.edition
+        row["state"] = state
         row["repeated"], row["epochs_run"] = bool(trial.repeats), len(latest.curve)
         curve = [score for score in record.curve[: len(reports)] if score == score]  # a resumed run may have gaps
         row["peak"] = (max(curve) if goal.sign > 0 else -min(curve)) if curve else np.nan

@@ -1,18 +1,21 @@
 """A study as the search and the reports see it: fixed at one moment, with no way to change anything."""
 
+import itertools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, wraps
 from typing import Any, TypeVar
 
 import numpy as np
 
+from hpo.problem.constraints import MAX_DRAWS
 from hpo.problem.goal import Goal
 from hpo.problem.settings import Settings
 from hpo.problem.space import Fingerprint, Params, Space, fingerprint
 from hpo.search import pareto
 from hpo.search.rungs import Rungs
+from hpo.search.warm import Lesson
 from hpo.storage.events import CallBegan
 from hpo.storage.records import Run, State, Trial
 
@@ -34,25 +37,57 @@ class StudyView:
     spent: int  # epochs
     fits: Mapping[str, Any]  # the GPs' last hyperparameters, by metric
     tried: Mapping[Fingerprint, int]  # the first trial of each configuration
+    spent_earlier: int  # before the last edit
+    verified: int  # the runs that there were when reruns last showed the stored scores to hold
+    queue: tuple[Params, ...]
+    baseline_params: Params | None
+    baseline: int | None  # its trial
+    lessons: tuple[Lesson, ...]
     clock: float = 0.0  # the share of the timeout that has passed, while the search decides
 
     @property
     def edition(self) -> int:
         return self.calls[-1].edition
 
+    @cached_property
+    def count(self) -> int:
+        """Of the trials that count: neither old nor discarded. The rows of the others have no state and no scores."""
+        return int(self.rows["current"].sum())
+
+    @property
+    def given(self) -> int:
+        """Of those that the user named."""
+        return int(self.rows["given"].sum())
+
+    @property
+    def trial_budget(self) -> float:
+        """For the problem as it is now. `settings` has the budgets for all of the study's trials."""
+        return max((self.settings.trials or math.inf) - (len(self.trials) - self.count), 1)
+
+    @property
+    def epoch_budget(self) -> float:
+        return max((self.settings.total_epochs or math.inf) - self.spent_earlier, 1)
+
     @property
     def progress(self) -> float:
         """The share of the budget that is spent."""
-        settings = self.settings
-        shares = self.spent / (settings.total_epochs or math.inf), len(self.trials) / (settings.trials or math.inf)
-        return max(self.clock, *shares)
+        return max(self.clock, (self.spent - self.spent_earlier) / self.epoch_budget, self.count / self.trial_budget)
 
     def first(self, count: int) -> "StudyView":
         """With only so many trials, to show what the model knew then."""
-        return replace(self, rows=self.rows[:count], trials=self.trials[:count], fits={})
+        return replace(self, rows=self.rows[:count], trials=self.trials[:count], fits={}, baseline=None)
 
     def untried(self, params: Params) -> bool:
-        return self.tried.get(fingerprint(params), len(self.trials)) >= len(self.trials)
+        """Whether it is still to be tried. One that breaks a constraint never is."""
+        is_new = self.tried.get(fingerprint(params), len(self.trials)) >= len(self.trials)
+        return is_new and not self.settings.constraints.broken(params, self.space)
+
+    def random_points(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        return self.space.snap(self.settings.constraints.random(self.space, rng, count))
+
+    def listed(self, resolution: int) -> Iterator[Params]:
+        """The untried cells of a grid, among its first so many: constraints may rule out any number in a row."""
+        return filter(self.untried, itertools.islice(self.space.grid(resolution), len(self.trials) + MAX_DRAWS))
 
     def violation(self, utility: np.ndarray, rung: int | np.ndarray = -1) -> np.ndarray:
         """For rows of metrics at `rung`: how far they are set to miss the limits, in all. 0 if they keep to them."""
@@ -84,11 +119,10 @@ class StudyView:
         return numbers[np.lexsort([*keys, self.violation(utility, rung)])]
 
     def finalists(self) -> np.ndarray:
-        """The trials that may be recommended. After an edit: those that have run since, if any have."""
+        """The trials that may be recommended."""
         rows = self.rows
-        eligible = (rows["state"] == State.FINISHED) & rows["inside"] & (self.violation(rows["utility"][:, -1]) == 0)
-        current = eligible & rows["current"]
-        return np.flatnonzero(current if current.any() else eligible)
+        is_within = self.violation(rows["utility"][:, -1]) == 0
+        return np.flatnonzero((rows["state"] == State.FINISHED) & rows["inside"] & is_within)
 
     def pareto_front(self) -> list[Trial]:
         finalists = self.finalists()

@@ -8,7 +8,8 @@ from typing import Any
 
 
 def describe() -> dict[str, Any]:
-    return {"host": platform.node(), "pid": os.getpid(), "device": device(), "versions": _versions()}
+    cores = os.environ.get("OMP_NUM_THREADS") or str(os.cpu_count())
+    return {"host": platform.node(), "pid": os.getpid(), "cores": cores, "device": device(), "versions": _versions()}
 
 
 def device() -> str:

@@ -30,6 +30,8 @@ class CallBegan(Event):
     edits: list[str] = field(default_factory=list)  # those since the previous call, in words
     execution: dict[str, str] | None = None  # None where the caller runs the trials
     notes: str | None = None
+    renews: bool = False  # whether the budgets count anew from here, as after an edit that found them spent
+    functions: dict[str, Any] = field(default_factory=dict)  # what is known of the settings that can't be stored
 
 
 @dataclass(slots=True)
@@ -131,6 +133,42 @@ class RunEnded(Event):
 
 
 @dataclass(slots=True)
+class TrialDiscarded(Event):
+    kind = "discard"
+    trial: int
+
+
+@dataclass(slots=True)
+class Enqueued(Event):
+    kind = "enqueue"
+    params: list[dict[str, Any]]
+
+
+@dataclass(slots=True)
+class BaselineSet(Event):
+    kind = "baseline"
+    params: dict[str, Any]
+
+
+@dataclass(slots=True)
+class WarmStarted(Event):
+    """What another study, or this one before an edit, has to teach. It holds no scores."""
+
+    kind = "warm"
+    source: str  # a later event with the same takes this one's place
+    space: dict[str, Any]
+    params: list[dict[str, Any]]  # of its trials, best first
+    standings: list[list[list[float]]]  # of each trial, at each rung: the log of the run's share, and a warped score
+
+
+@dataclass(slots=True)
+class Verified(Event):
+    """Reruns have shown that the stored scores hold for the latest call's objective."""
+
+    kind = "verified"
+
+
+@dataclass(slots=True)
 class ModelFitted(Event):
     kind = "fit"
     fits: dict[str, Any]  # each metric's GP hyperparameters
@@ -206,6 +244,11 @@ _TYPES = {
         LengthFound,
         RunResumed,
         RunEnded,
+        TrialDiscarded,
+        Enqueued,
+        BaselineSet,
+        WarmStarted,
+        Verified,
         ModelFitted,
         Recommended,
         WinnerTested,

@@ -13,7 +13,8 @@ from hpo.problem.goal import Goal
 from hpo.problem.space import Fingerprint, Space, fingerprint
 from hpo.storage import events
 from hpo.storage.discoveries import Discoveries
-from hpo.storage.records import Origin, Run, State, Stint, Trial
+from hpo.storage.records import Origin, Reason, Run, State, Stint, Trial
+from hpo.storage.steering import Steering
 
 
 class History:
@@ -40,6 +41,12 @@ class History:
         self.recommendation: events.Recommended | None = None  # None when it is out of date
         self.test_scores: dict[int, float] = {}  # by run
         self.discoveries = Discoveries(self)
+        self.steering = Steering()
+        self.spent_earlier = 0  # epochs, before the last edit
+        self.renewal = 0, 0  # the trials and epochs that had been spent when the budgets last began to count anew
+        self.discarded: set[int] = set()
+        self.trusted: events.CallBegan | None = None  # the latest call whose objective is known to give these scores
+        self.verified = 0  # the runs that there were when reruns last showed so
 
     def apply(self, event: events.Event) -> None:
         match event:
@@ -59,6 +66,13 @@ class History:
                 self._note_change(self._resume(event))
             case events.CallBegan():
                 self._begin(event)
+            case events.TrialDiscarded():
+                self._discard(self.trials[event.trial])
+            case events.Enqueued() | events.BaselineSet() | events.WarmStarted():
+                self.steering.apply(event, self.space, self.tried)
+                self.recommendation = None
+            case events.Verified():
+                self.trusted, self.verified = self.calls[-1], len(self.runs)
             case events.ModelFitted():
                 self.fits = self.fits | event.fits
             case events.Recommended():
@@ -105,8 +119,38 @@ class History:
         elif _question(call) != _question(self.calls[-1]):
             self.recommendation = None
         self.metric = Goal(call.direction).metric
+        if call.edition != self.edition:
+            self._set_aside(call)
+        if not self.scored or call.edition != self.edition:
+            self.trusted = call
         self.edition = call.edition
         self.calls.append(call)
+
+    def _set_aside(self, call: events.CallBegan) -> None:
+        """After an edit, no earlier trial counts."""
+        for trial in self.trials:
+            trial.old = True
+        self.changes += range(len(self.trials))
+        self.tried, self.interrupted, self.fits, self.scored = {}, set(), {}, False
+        self.spent_earlier = self.spent
+        if call.renews:
+            self.renewal = len(self.trials), self.spent
+        self.steering.start_anew()
+
+    def _discard(self, trial: Trial) -> None:
+        trial.discarded = True
+        self.discarded.add(trial.number)
+        self.interrupted.discard(trial.number)
+        if self.tried.get(fingerprint(trial.params)) == trial.number:
+            del self.tried[fingerprint(trial.params)]
+        self.steering.discard(trial)
+        self._note_change(trial.run)
+
+    @property
+    def uncharged(self) -> tuple[int, int]:
+        """The trials and the epochs that no budget pays for: discarded trials, and all before a renewal."""
+        trials, epochs = self.renewal
+        return trials + sum(number >= trials for number in self.discarded), epochs
 
     def _start(self, event: events.RunStarted) -> Run:
         if event.trial == len(self.trials):
@@ -116,6 +160,7 @@ class History:
             trial._report, trial._folder = self._report, self._folder
             if trial.params:  # several may start before an open space has any
                 self.tried.setdefault(fingerprint(trial.params), trial.number)
+            self.steering.started(trial)
             self.trials.append(trial)
         if event.run == len(self.runs):
             run = Run(
@@ -137,6 +182,9 @@ class History:
                 self.trials[run.trial].runs.append(run)
             self.runs.append(run)
         if not event.repeat:
+            if (trial := self.trials[event.trial]).old:  # 0.1.0 ran old leaders again under their own numbers
+                trial.old = False
+                self.tried.setdefault(fingerprint(trial.params), trial.number)
             self.interrupted.discard(event.trial)
         return self.runs[event.run]
 
@@ -149,14 +197,15 @@ class History:
             run.resumed = event.time
             trained = event.epoch - len(run.curve)
             run.times[len(run.curve) :] = [event.time] * trained
-            if self.trials[run.trial].origin != Origin.ADDED:
+            trial = self.trials[run.trial]
+            if not (trial.origin == Origin.ADDED and run is trial.runs[0]) and run.purpose != Reason.VERIFY:
                 self.spent += trained
             # A checkpoint was ahead, so some scores never came. The search takes this one in their place.
             run.reports[len(run.curve) :] = [event.metrics] * (trained - 1)
             run.curve += [math.nan] * (trained - 1)
         run.reports[event.epoch - 1 :] = [event.metrics]
         run.curve[event.epoch - 1 :] = [run.metrics[self.metric]]
-        self.scored = self.scored or math.isfinite(run.curve[-1])
+        self.scored = self.scored or (math.isfinite(run.curve[-1]) and run.edition == self.edition)
         return run
 
     def _rescore(self, event: events.EpochRescored) -> Run:
@@ -187,11 +236,11 @@ class History:
         # A run that was killed is ended only when somebody notices, so it is known to have run only to its last score.
         run.stints[-1].end = run.stints[-1].end or (run.resumed if event.state == State.INTERRUPTED else event.time)
         run.state, run.error = event.state, event.error
-        if run is self.trials[run.trial].run:
+        if run is self.trials[run.trial].run and self.trials[run.trial].counts:
             (self.interrupted.add if run.state == State.INTERRUPTED else self.interrupted.discard)(run.trial)
         return run
 
 
 def _question(call: events.CallBegan) -> tuple[object, ...]:
     """What a recommendation is an answer to."""
-    return call.space, call.direction, call.limits, call.edition
+    return call.space, call.direction, call.limits, call.edition, call.settings.get("constraints") or None

@@ -17,9 +17,7 @@ def upgraded(body: Body) -> Body:
 
 
 def _upgraded_objective(objective: Body) -> Body:
-    """0.1.0 knew hpo's own objectives by their inner module and bytecode, which any upgrade would change."""
+    """0.1.0 knew a command by its inner module, which has moved."""
     if objective["module"] == "hpo.executors.command":
         return objective | {"module": "hpo"}
-    if str(objective["module"]).startswith("hpo.training."):
-        return objective | {"code": None}
     return objective

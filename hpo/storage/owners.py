@@ -73,13 +73,14 @@ class Owners:
     def is_own(self, run: Run) -> bool:
         return any(lease and lease.id == run.owner for lease in (self.search, self._asker))
 
-    def joining(self, edited: bool) -> list[Event]:
+    def joining(self, edited: bool, by_measurement: bool) -> list[Event]:
         """The events that let this search in. `edited` if its objective differs from that of the others."""
         assert self.search
         others = self.other_searches
         if others and Role.ALONE in (self.search.owner.role, *(each.role for each in others)):
             raise Rivals(others, "give another path. To work on it together, start every search with shared=true")
-        if others and edited:
+        # Those that have only been checking the scores will find the same.
+        if edited and (self.working if by_measurement else others):
             raise Rivals(others, "undo the edit: searches that share a study must run the same objective")
         return [*self._ownerless(), self.search.owner]
 
@@ -95,6 +96,12 @@ class Owners:
     @property
     def other_searches(self) -> list[OwnerJoined]:
         return [owner for owner in self._others if owner.role != Role.ASKER]
+
+    @property
+    def working(self) -> list[OwnerJoined]:
+        """The other searches that have trained anything but a check."""
+        owners = {run.owner for run in self._history.runs if not run.check}
+        return [owner for owner in self.other_searches if owner.owner in owners]
 
     @property
     def has_company(self) -> bool:

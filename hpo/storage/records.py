@@ -29,6 +29,9 @@ class Origin(StrEnum):
     MODEL = "model"
     RANDOM = "random"
     ADDED = "added"
+    ENQUEUED = "enqueued"
+    BASELINE = "baseline"
+    WARM = "warm"  # among the best of a warm start
 
 
 class Role(StrEnum):
@@ -66,7 +69,10 @@ class Reason(StrEnum):
     CLOSING = "closing"  # it led those that were waiting as the budget ran out
     RETRY = "retry"  # it had been cut off
     TIE = "tie"  # scores still tied where it had stopped
-    EDIT = "edit"  # its score predated an edit
+    BASELINE = "baseline"
+    CONFIRM = "confirm"  # a finalist, on a fresh seed
+    COMPARE = "compare"  # the chosen finalist or the baseline, on a fresh seed
+    VERIFY = "verify"  # a stored run again, to see whether its scores still hold
 
 
 @dataclass(slots=True)
@@ -91,7 +97,7 @@ class Run:
     edition: int  # how many times the objective had been edited when it started
     managed: bool  # started by `tune`, so it can't outlive that call
     owner: str | None = None  # the process that holds it, or held it last
-    check: bool = False  # of the machine, by a setting that has worked. It is none of its trial's runs.
+    check: bool = False  # of the machine or the problem, by a setting that has worked. It is none of its trial's runs.
     state: State = State.RUNNING
     error: str | None = None
     curve: list[float] = field(default_factory=list)
@@ -108,6 +114,11 @@ class Run:
     stints: list[Stint] = field(default_factory=list)
 
     @property
+    def purpose(self) -> Reason | None:
+        """Why it was started."""
+        return self.stints[0].reason
+
+    @property
     def metrics(self) -> Metrics:
         return self.reports[-1] if self.reports else {}
 
@@ -119,6 +130,8 @@ class Trial:
     origin: str  # type: ignore[misc]  # the value of an `Origin`
     runs: list[Run] = field(default_factory=list)
     unused: Params = field(default_factory=dict)  # proposed values that an objective with an open space did not take
+    old: bool = False  # its scores are from before an edit
+    discarded: bool = False
     # These two tie a trial to its study, for ask and tell.
     _report: Callable[["Trial", Any, int | None], None] = field(init=False)
     _folder: Callable[[Run], Path] = field(init=False)
@@ -134,11 +147,17 @@ class Trial:
         latest = self.run
         if len(self.runs) == 1 or latest.state in (State.FINISHED, State.FAILED):
             return latest
-        return max((run for run in reversed(self.runs) if not run.repeat), key=lambda run: len(run.curve))
+        own = (run for run in reversed(self.runs) if not run.repeat and run.edition == latest.edition)
+        return max(own, key=lambda run: len(run.curve))
 
     @property
     def repeats(self) -> list[Run]:
-        return [run for run in self.runs if run.repeat]
+        return [run for run in self.runs if run.repeat and run.edition == self.run.edition]
+
+    @property
+    def counts(self) -> bool:
+        """Whether its scores are this study's, as it is now."""
+        return not (self.old or self.discarded)
 
     @property
     def retrained(self) -> Counter[Remedy]:

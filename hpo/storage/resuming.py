@@ -3,6 +3,7 @@
 Scores of different problems must never mix unasked.
 """
 
+import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -52,12 +53,47 @@ def _changed(prefix: str, old: dict[str, Any], new: dict[str, Any]) -> Iterator[
 
 
 def _edits(stored: CallBegan, now: CallBegan) -> Iterator[str]:
-    """Changes after which the old scores still guide the search, but can't be recommended as they stand."""
-    if stored.objective and now.objective and stored.objective["code"] != now.objective["code"]:
-        yield "the objective's code was edited"
+    """Changes after which the old trials are a warm start. Only the parts that both calls reached are compared."""
+    before, after = ((call.objective or {}).get("parts", {}) for call in (stored, now))
+    if edited := [name for name in after if before.get(name, after[name]) != after[name]]:
+        yield f"the objective's code was edited, in {', '.join(edited[:3])}{' and more' * (len(edited) > 3)}"
+    before, after = ((call.objective or {}).get("shapes", {}) for call in (stored, now))
+    for name in [name for name in after if before.get(name, after[name]) != after[name]][:1]:
+        yield f"the data's shape, in {name}, was {before[name]} and is now {after[name]}"
     old, new = stored.settings["epochs"], now.settings["epochs"]
     if old and new and old != new:
         yield f"epochs was {old} and is now {new}"
+    if (old := stored.settings.get("version")) != (new := now.settings["version"]):
+        yield f"version was {old or 'not set'} and is now {new}"
+
+
+def suspects(trusted: CallBegan, now: CallBegan) -> list[str]:
+    """What has changed that may or may not matter, by name. Reruns decide."""
+    if not trusted.objective or not now.objective:
+        return []
+    if "parts" not in trusted.objective:
+        return ["perhaps the code"]  # 0.1.0 stored a digest of bytecode, which nothing can be compared with
+    before, after = (call.objective["parts"] | call.objective["values"] for call in (trusted, now) if call.objective)
+    return [name for name in before | after if before.get(name) != after.get(name)]
+
+
+def is_elsewhere(trusted: CallBegan, now: CallBegan) -> bool:
+    """Whether arithmetic may round otherwise: on another host, with other libraries, or with other threads."""
+
+    def place(call: CallBegan) -> tuple[object, ...]:
+        execution = {name: (call.execution or {}).get(name) for name in ("workers", "devices", "ray", "ranks")}
+        return call.environment["host"], call.environment["versions"], call.environment.get("cores"), execution
+
+    is_mixed = any(name in (call.execution or {}) for call in (trusted, now) for name in ("fuse", "ray"))
+    return is_mixed or place(trusted) != place(now)
+
+
+def is_spent(history: History, call: CallBegan) -> bool:
+    """Whether this call's budget leaves no room for even one full run."""
+    free_trials, free_epochs = history.uncharged
+    trials, epochs = (call.settings[name] or math.inf for name in ("trials", "total_epochs"))
+    length = max((len(run.curve) for run in history.runs), default=1)
+    return len(history.trials) - free_trials >= trials or history.spent - free_epochs + length > epochs
 
 
 def abandoned(history: History) -> list[RunEnded]:
@@ -66,9 +102,9 @@ def abandoned(history: History) -> list[RunEnded]:
     return [RunEnded(run.id, ends[run.state]) for run in history.runs if run.managed and run.state in ends]
 
 
-def forgiven(history: History, edited: bool) -> list[RunEnded]:
-    """Trials that raised get another try where the cause may have been fixed since."""
-    if history.scored and not edited:
+def forgiven(history: History) -> list[RunEnded]:
+    """Until some trial has a score, those that raised get another try, since the cause may have been fixed."""
+    if history.scored:
         return []
-    raised = [trial.run for trial in history.trials if trial.state == State.FAILED and not trial.diverged]
+    raised = [t.run for t in history.trials if t.counts and t.state == State.FAILED and not t.diverged]
     return [RunEnded(run.id, State.INTERRUPTED, run.error) for run in raised if run.managed]

@@ -27,6 +27,10 @@ def floor_of(scores: np.ndarray) -> float:
 
 def extrapolated(scores: np.ndarray) -> np.ndarray:
     """`scores`, with each trial's latest one carried to every later rung."""
+    if not (began := np.isfinite(scores[:, 0])).all():
+        filled = scores.copy()
+        filled[began] = extrapolated(scores[began])
+        return filled
     floor, filled = floor_of(scores), scores.copy()
     span = _span(scores, floor)
     parallel = _parallel_share(scores, floor, span)
@@ -68,6 +72,7 @@ def _parallel_share(scores: np.ndarray, floor: float, span: float) -> float:
 
 def leading_curve(scores: np.ndarray) -> np.ndarray:
     """The scores of the best trial at the highest rung that any has reached."""
+    scores = scores[np.isfinite(scores[:, 0])]
     if not (reached := int(np.isfinite(scores).any(axis=0).sum())):
         return np.zeros(1)
     return scores[np.nanargmax(scores[:, reached - 1]), :reached]

@@ -1,17 +1,19 @@
 """The surrogate: a GPyTorch ExactGP over parameters and training progress.
 
-An input row is (x, t, id). x is a point of the unit cube, centred, with each unordered choice spread over
+An input row is (x, g, t, id). x is a point of the unit cube, centred, with each unordered choice spread over
 one column per value. t is the logarithm of the share of its run that was done, so 0 at the end. id names the trial.
+g has a column for each old study of a warm start: what that one's model expects at x and t.
 
     k = (s² Matérn₅⸝₂(x/ℓ) + τ² trend(x)) exp(-|t - t'|/ℓₜ)    local shape and a quadratic trend, which drift in time
       + ω² [id = id'] exp(-|t - t'|/4)                         what is a trial's own
       + 1 + 0.3 [t = t' < 0]                                   a mean, and an offset for each earlier rung
+      + 0.2 g·g′/√(columns of g)                               how far to trust each, around a mean of 0.6 × their mean
 
 Every hyperparameter has a log-normal prior. They are held as z, their logarithms in units of that prior.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import gpytorch
@@ -26,6 +28,7 @@ LENGTHSCALE = (0.9, 1.0)  # at 7 parameters; it grows with the fourth root of th
 PRIORS = {"time": (14.0, 0.8), "local": (1.0, 1.0), "trend": (1.0, 1.3), "own": (0.15, 1.5), "noise": (0.003, 2.0)}
 LINEAR, QUADRATIC, PAIRWISE = 1.0, 1.5, 2.0
 OWN_TIME, RUNG_OFFSET = 4.0, 0.3
+TRUST, TRUST_VARIANCE = 0.6, 0.2
 JITTER = 1e-6
 THINNING = 4
 
@@ -33,7 +36,11 @@ Parts = tuple[torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor]
 
 
 def inputs(
-    points: np.ndarray, unordered: np.ndarray, t: np.ndarray | float = 0, ids: np.ndarray | int = -1
+    points: np.ndarray,
+    unordered: np.ndarray,
+    t: np.ndarray | float = 0,
+    ids: np.ndarray | int = -1,
+    guides: Sequence[np.ndarray] = (),
 ) -> np.ndarray:
     """Rows for the GP. A parameter that doesn't apply (NaN) sits at the centre. An id of -1 is a new trial."""
     columns = [points[:, unordered == 0] - 0.5]
@@ -42,7 +49,7 @@ def inputs(
         chosen = np.floor(points[:, axis, None] * k) == np.arange(k)
         columns.append((chosen - chosen.any(axis=1, keepdims=True) / k) / math.sqrt(2))  # values lie 1 apart
     rest = [np.broadcast_to(column, len(points)) for column in (t, ids)]
-    rows = np.column_stack([*columns, *rest])
+    rows = np.column_stack([*columns, *guides, *rest])
     return np.where(np.isnan(rows), 0.0, rows)
 
 
@@ -78,14 +85,22 @@ class TuningKernel(gpytorch.kernels.Kernel):
         values = torch.addcmul(self._log_median, self._spread, self.z).exp()
         return values[self._owner], values[-5:]
 
+    def prior_mean(self, x: torch.Tensor) -> torch.Tensor:
+        guides = x[..., len(self._owner) : -2]
+        return TRUST * guides.sum(-1) / max(guides.shape[-1], 1)
+
     def fixed_parts(self, a: torch.Tensor, b: torch.Tensor) -> Parts:
         """The terms that hyperparameters only scale: trend, own, the means, and the distance in time."""
-        k = self._ordered
+        k, width = self._ordered, len(self._owner)
         dot, squares = a[..., :k] @ b[..., :k].mT, a[..., :k].square() @ b[..., :k].square().mT
-        trend = LINEAR * a[..., :-2] @ b[..., :-2].mT + (QUADRATIC - PAIRWISE / 2) * squares + PAIRWISE / 2 * dot**2
+        trend = (
+            LINEAR * a[..., :width] @ b[..., :width].mT + (QUADRATIC - PAIRWISE / 2) * squares + PAIRWISE / 2 * dot**2
+        )
         own = (a[..., -1:] == b[..., -1:].mT) & (a[..., -1:] >= 0)
         apart = (a[..., -2:-1] - b[..., -2:-1].mT).abs()
         means = 1 + RUNG_OFFSET * ((apart == 0) & (a[..., -2:-1] < 0)).double()
+        if guides := a.shape[-1] - width - 2:
+            means += TRUST_VARIANCE / math.sqrt(guides) * a[..., width:-2] @ b[..., width:-2].mT
         return trend, own * (apart / -OWN_TIME).exp(), means, apart
 
     def forward(
@@ -95,7 +110,7 @@ class TuningKernel(gpytorch.kernels.Kernel):
             return self.forward(x1[:, None], x2[:, None])[:, 0, 0]
         lengthscales, (time, local, trend, own, _noise) = self.hyperparameters()
         parts = self.fixed_parts(x1, x2) if parts is None else parts
-        a, b = x1[..., :-2] / lengthscales, x2[..., :-2] / lengthscales
+        a, b = (x[..., : len(lengthscales)] / lengthscales for x in (x1, x2))
         squared = (-2 * a @ b.mT).add_(a.square().sum(-1, keepdim=True)).add_(b.square().sum(-1).unsqueeze(-2))
         shape = (Matern52.apply(squared) * local).addcmul_(parts[0], trend)
         return torch.addcmul(parts[2], shape, (parts[3] / -time).exp()).addcmul_(parts[1], own)
@@ -118,12 +133,13 @@ class GP(gpytorch.models.ExactGP):
             noise = gpytorch.likelihoods.FixedNoiseGaussianLikelihood(torch.ones(len(y), dtype=torch.float64))
             super().__init__(torch.tensor(x), torch.tensor(y), noise)
             self.covar_module = TuningKernel(unordered, z)
-            self._x, self._y = self.train_inputs[0], self.train_targets
+            self._x = self.train_inputs[0]
+            self._y = self.train_targets - self.covar_module.prior_mean(self._x)
             self._extra_noise = torch.tensor(np.full(len(y), JITTER) + extra_noise)
             self._settle()
 
     def forward(self, x: torch.Tensor) -> gpytorch.distributions.MultivariateNormal:
-        return gpytorch.distributions.MultivariateNormal(x.new_zeros(len(x)), self.covar_module(x))
+        return gpytorch.distributions.MultivariateNormal(self.covar_module.prior_mean(x), self.covar_module(x))
 
     @property
     def z(self) -> np.ndarray:
@@ -211,20 +227,22 @@ class GP(gpytorch.models.ExactGP):
             (root, weights), rows = self._solved, torch.tensor(x)
             cross = self.covar_module.forward(rows, self._x)
             explained, prior = cross @ root.T, self.covar_module.forward(rows, rows, diag=not joint)
+            mean = (self.covar_module.prior_mean(rows) + cross @ weights).numpy()
             if joint:
-                return (cross @ weights).numpy(), (prior - explained @ explained.T).numpy()
-            return (cross @ weights).numpy(), (prior - explained.square_().sum(1)).clamp_min_(1e-10).sqrt_().numpy()
+                return mean, (prior - explained @ explained.T).numpy()
+            return mean, (prior - explained.square_().sum(1)).clamp_min_(1e-10).sqrt_().numpy()
 
     def mean(self, x: np.ndarray) -> np.ndarray:
         with isolated(), torch.no_grad():
-            return (self.covar_module.forward(torch.tensor(x), self._x) @ self._solved[1]).numpy()
+            kernel, rows = self.covar_module, torch.tensor(x)
+            return (kernel.prior_mean(rows) + kernel.forward(rows, self._x) @ self._solved[1]).numpy()
 
     def leave_one_out(self) -> tuple[np.ndarray, np.ndarray]:
         """The mean and standard deviation of each observation, given all the others."""
         with isolated(), torch.no_grad():
             root, weights = self._solved
             precision = root.square().sum(0)
-            return (self._y - weights / precision).numpy(), precision.rsqrt().numpy()
+            return (self.train_targets - weights / precision).numpy(), precision.rsqrt().numpy()
 
 
 def _cholesky(matrix: torch.Tensor) -> torch.Tensor:

@@ -27,7 +27,7 @@ class Warp:
             z[~below] = (y[~below] - ordinary) / (y.max() - ordinary)
         values = np.full(len(scores), z.min() - (0.1 * z.std() or 1))
         values[good] = z[: good.sum()]
-        shift, scale = values.mean(), values.std() or 1.0
+        shift, scale = (values.mean(), values.std() or 1.0) if len(values) else (0.0, 1.0)
         self.values = (values - shift) / scale
         self._scores, places = np.unique(y, return_index=True)
         self._warped = (z[places] - shift) / scale

@@ -3,7 +3,6 @@
 import copy
 import functools
 import glob
-import hashlib
 import os
 import re
 import shutil
@@ -11,6 +10,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Generator, Iterator, Mapping, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,7 @@ from hpo.execution.executors.process_tree import ProcessTree
 from hpo.execution.executors.program import LOG, Program, Started, as_text
 from hpo.execution.executors.protocol import Labelled
 from hpo.problem import nesting
+from hpo.problem.identity import script_digests
 from hpo.problem.space import Space
 
 CLOCK_SLACK = 0.02  # seconds: a file's time is coarse, and we read a line a little after it is printed
@@ -67,10 +68,13 @@ class Command:
         """Checks it against the options too."""
         self._line.take_options(options, self._file)
 
-    def code(self) -> str:
-        """A digest of the scripts that it names."""
-        files = [self._folder / a for a in self._arguments if a.endswith((".py", ".sh", ".R", ".jl", ".js"))]
-        return hashlib.sha256(b"".join(f.read_bytes() for f in files if os.path.isfile(f))).hexdigest()[:16]
+    def scripts(self) -> dict[str, str]:
+        """Digests of the scripts that it names, and of the user's modules that those import."""
+        modules = [name.replace(".", "/") for flag, name in pairwise(self._arguments) if flag == "-m"]
+        names = [*self._arguments, *(module + end for module in modules for end in (".py", "/__main__.py"))]
+        files = [self._folder / name for name in names if name.endswith((".py", ".sh", ".R", ".jl", ".js"))]
+        files = [file for file in files if os.path.isfile(file)]
+        return script_digests(map(str, files), [str(self._folder), *(str(file.parent) for file in files)])
 
     def check_execution(self, resumes_itself: bool, preloads: bool, side_by_side: bool) -> None:
         """Checks it against the arguments of `tune` that ask something of the program."""

@@ -116,7 +116,7 @@ def dots(ax: Axes, x: np.ndarray, y: np.ndarray, crowd: int = 0, **look: Any) ->
 
 def outcomes(found: Findings, ax: Axes, x: np.ndarray, y: np.ndarray, with_best: bool = True) -> None:
     """A mark for each trial that has not failed, under the table's word for its state."""
-    old = found.marks[Mark.OLD]
+    old = ~found.rows["current"]
     for state in State:
         if state is not State.FAILED:
             own = (found.rows["state"] == state) & ~old

@@ -41,7 +41,7 @@ class Acquisition:
         for model in self.models:
             model.fantasize(rows["point"][pending])
         # A short run leaves the model unsure of its end, but its twin would only be stopped there too.
-        self._taken = rows["point"][-MAX_POINTS:] if view.rungs.top else rows["point"][pending]
+        self._taken = rows["point"][rows["current"]][-MAX_POINTS:] if view.rungs.top else rows["point"][pending]
         # Improvement is measured from what the model believes of the trials, not from their luckiest score.
         known = np.unique(self.models[0].trials)
         known = known[rows["inside"][known] & (rows["state"][known] != State.FAILED)]
@@ -56,7 +56,7 @@ class Acquisition:
         self.improvement = self._improvement(means)
 
         near_edge = (np.abs(rows["point"][:, self._space.continuous] - 0.5) > 0.5 - CROWD_RADIUS).any(axis=1)
-        self._edge_points = rows["point"][near_edge][-200:]
+        self._edge_points = rows["point"][near_edge & rows["current"]][-200:]
 
     def _improvement(self, means: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
         optimised = self.models[: means.shape[1]]
@@ -90,7 +90,7 @@ class Acquisition:
     def _log_pull(self, points: np.ndarray) -> np.ndarray:
         gaps = np.abs(points - self._space.guess())
         gaps = np.where(self._space.unordered > 0, 2 * GUESS_WIDTH * (gaps > 1e-9), gaps)
-        return -np.nansum((gaps / GUESS_WIDTH) ** 2, axis=1) / 2 * GUESS_WEIGHT / len(self._rows)
+        return -np.nansum((gaps / GUESS_WIDTH) ** 2, axis=1) / 2 * GUESS_WEIGHT / self._view.count
 
     def _crowded(self, points: np.ndarray) -> np.ndarray:
         """Beside a taken point, or in a pile at a bound, where a slope promises more for ever."""
@@ -106,25 +106,26 @@ class Acquisition:
         value = self.improvement(points) + self.log_chance(points) + self._log_pull(points)
         return np.where(self._crowded(points), -np.inf, value)
 
-    def best_of_random(self, rng: np.random.Generator, count: int) -> np.ndarray:
-        points = self._space.snap(rng.random((count, len(self._space.axes))))
+    def best_of_random(self, rng: np.random.Generator, count: int, more: np.ndarray) -> np.ndarray:
+        points = np.vstack([self._view.random_points(rng, count), more])
         return points[np.argsort(-self(points), kind="stable")]
 
-    def best_points(self, rng: np.random.Generator) -> np.ndarray:
-        """Candidates that have a hope, best first: random ones and the leaders' neighbours, then their neighbours."""
+    def best_points(self, rng: np.random.Generator, more: np.ndarray) -> np.ndarray:
+        """Candidates that have a hope, best first: random ones, `more` and the leaders' neighbours, refined."""
         space = self._space
-        points = space.snap(rng.random((CANDIDATES, len(space.axes))))
+        points = np.vstack([self._view.random_points(rng, CANDIDATES), more])
         if len(self.leaders):
             points = np.vstack([points, _near(space, self.leaders, CANDIDATES, 0.25, rng)])
-        tried = {point.tobytes() for point in self._rows["point"]}
+        tried = {point.tobytes() for point in self._rows["point"][self._rows["current"]]}
 
         def value(points: np.ndarray) -> np.ndarray:
-            return np.where([point.tobytes() in tried for point in points], -np.inf, self(points))
+            is_new = np.array([point.tobytes() not in tried for point in points])
+            return np.where(is_new & self._view.settings.constraints.allowed(points, space), self(points), -np.inf)
 
         values = value(points)
         for step in STEPS[::2] if self._view.rungs.top else STEPS:
-            more = _near(space, points[np.argsort(-values)[:5]], CANDIDATES // 2, step, rng)
-            points, values = np.vstack([points, more]), np.concatenate([values, value(more)])
+            near = _near(space, points[np.argsort(-values)[:5]], CANDIDATES // 2, step, rng)
+            points, values = np.vstack([points, near]), np.concatenate([values, value(near)])
         ranked = np.argsort(-values, kind="stable")
         return points[ranked[values[ranked] > HOPELESS]]
 

@@ -9,6 +9,7 @@ from hpo.search.view import StudyView
 from hpo.storage.records import Run, State, Trial
 
 INITIAL = 16  # trials at most, where each can be stopped early
+WARM_INITIAL = 0.5
 FEW = 3  # trials for each parameter: with fewer, the model says more about its priors than about the problem
 SMOOTH = 0.025  # the most of the warped scores' variance that a smooth problem leaves unexplained
 SMOOTH_RISE, RUGGED_RISE = (0.2, 0.9), (0.4, 1.3)  # shares of the budget, between which the first rung rises to the top
@@ -16,17 +17,26 @@ COPY = 3  # epochs, after which a repeat that still equals its trial is no coinc
 
 
 def initial_count(view: StudyView) -> int:
-    """The trials that are spread evenly before the model takes over: more where each can be stopped early."""
+    """The trials that come before the model takes over: more where each can be stopped early, and fewer when warm."""
     settings, size, rungs = view.settings, len(view.space.axes), view.rungs
-    if settings.initial or not rungs.top:
-        return settings.initial or min(max(size // 2, 5), 10)
-    fifth_of_epochs = (settings.total_epochs or math.inf) / 5 / rungs.epoch(0, rungs.typical)
-    quarter_of_trials = (settings.trials or math.inf) / 4
-    return int(max(min(INITIAL, 4 * size + 4, fifth_of_epochs, quarter_of_trials), 5))
+    count = min(max(size // 2, 5), 10)
+    if rungs.top:
+        fifth_of_epochs = view.epoch_budget / 5 / rungs.epoch(0, rungs.typical)
+        count = int(max(min(INITIAL, 4 * size + 4, fifth_of_epochs, view.trial_budget / 4), 5))
+    return settings.initial or (max(int(count * WARM_INITIAL), 5) if view.lessons else count)
+
+
+def warm_count(view: StudyView) -> int:
+    """How many of the initial trials are the best of a warm start."""
+    return (initial_count(view) + 1) // 2 if view.lessons else 0
+
+
+def is_past_initial(view: StudyView) -> bool:
+    return view.count >= initial_count(view) and informative(view)
 
 
 def too_few(view: StudyView) -> bool:
-    return len(view.trials) < min(FEW * len(view.space.axes) + 4, 25)
+    return view.count < min(FEW * len(view.space.axes) + 4, 25)
 
 
 def is_smooth(view: StudyView) -> bool:
@@ -55,13 +65,14 @@ def lowest_rung(view: StudyView) -> int:
     """Of the scores that steer the search. Those of a rung that was solved long ago would hold it to a quick start."""
     if collapse.is_the_rule(view):  # then the ends are missing where early scores are best
         return 0
-    return min(max(solved_rungs(view) - 1, 0), max(view.rows["level"].max(), 0))
+    return min(max(solved_rungs(view) - 1, 0), view.rows["level"][~view.rows["final_only"]].max(initial=0))
 
 
 def observations(rows: np.ndarray, lowest: int = 0) -> tuple[np.ndarray, np.ndarray]:
     """The trial and rung of each score from the `lowest` rung up, and of each failure, at the rung that it missed."""
     rungs = np.arange(rows["utility"].shape[1])
-    scored = (rungs >= lowest) & (rungs <= rows["level"][:, None])
+    first = np.where(rows["final_only"], rungs[-1], lowest)
+    scored = (rungs >= first[:, None]) & (rungs <= rows["level"][:, None])
     failed = (rows["state"] == State.FAILED)[:, None] & (rungs == rows["bound_for"][:, None])
     trials, at = np.nonzero((scored | failed) & rows["placed"][:, None])
     return trials, at

@@ -1,8 +1,7 @@
 """The one model: what a full run at any point will score, and its chance to collapse.
 
-Each score is warped among those of its rung, where a trial that waits below counts with its extrapolated score. So a
-warped score says how a run stands among all, at any rung. One GP learns that over parameters and time. It is asked
-about a run's end, and the last rung's warp gives the answer in the user's units.
+One GP learns how runs stand among all, over parameters and time. It is asked about a run's end, and the last rung's
+warp gives the answer in the user's units.
 """
 
 from collections.abc import Sequence
@@ -13,14 +12,15 @@ import numpy as np
 import torch
 
 from hpo.problem.space import Params
-from hpo.search.model import collapse, evidence
+from hpo.search.model import collapse, evidence, fresh
 from hpo.search.model.fitting import fitted
+from hpo.search.model.guide import guides
 from hpo.search.model.risk import Risk
+from hpo.search.model.standings import Standings
 from hpo.search.view import StudyView
 from hpo.storage.records import State
-from hpo.surrogate.extrapolation import extrapolated, floor_of, leading_curve
+from hpo.surrogate.extrapolation import floor_of, leading_curve
 from hpo.surrogate.gp import GP, inputs
-from hpo.surrogate.warp import Warp
 
 POOR_SCORE_NOISE = 0.5  # the variance that is added to the worst score
 MAX_AVERAGED = 150  # beyond this many scores, the hyperparameters are well enough known
@@ -28,7 +28,6 @@ NOISIER = 1.8  # deviations of the noise's prior: a median variance of 0.1
 SEED_SHARE = 0.75  # of what is a trial's own, the part that another seed would not bring back
 CHOSEN = 1.4  # a trial that was kept for its scores is that much less certain than the GP thinks
 DOUBTFUL = 0.35  # a risk from which the typical run may well be a collapsed one
-ORDINARY = 10  # the first so many trials say what an ordinary score is; twice as many where they are short
 TOLERATED, AVERSION = 0.03, 6  # a risk that is not held against a trial, and how fast a greater one is
 Z90 = 1.6449
 
@@ -42,45 +41,24 @@ class Predictions(NamedTuple):
     risk: np.ndarray
 
 
-def _warped(view: StudyView, scores: np.ndarray) -> tuple[list[Warp], np.ndarray]:
-    """Each rung's warp, and `scores` [trial, rung] through them. Failures come last, and unscored trials stay out."""
-    known = view.rows["placed"] & ((view.rows["state"] == State.FAILED) | np.isfinite(scores[:, 0]))
-    warps = [Warp(column, first=2 * ORDINARY if view.rungs.top else ORDINARY) for column in scores[known].T]
-    warped = np.full(scores.shape, np.nan)
-    warped[known] = np.column_stack([warp.values for warp in warps])
-    return warps, warped
-
-
 class FinalScoreModel:
     """`gp` works on warped scores, in which higher is better. `unwarp` and `predict` give the user's units."""
 
     def __init__(self, view: StudyView, metric: int = 0, lowest: int = 0) -> None:
         """It knows the scores from the `lowest` rung up."""
         self.view, self.sign, self._staged = view, view.goal.needed_signs[metric], view.rungs.top > 0
-        scores = view.rows["utility"][:, :, metric]
-        if metric >= len(view.goal.signs):  # one that is only limited, such as time, may grow without a ceiling
-            scores = scores * view.growth[metric]
-        self._possible = _possible(self.sign * scores)
-        self.collapsed = collapse.collapsed(view)
-        # A collapse says nothing of what a run scores when it holds, so only the risk learns from it.
-        censored = self.collapsed[:, None] & (np.arange(view.rungs.top + 1) == view.rows["level"][:, None])
-        self._scores = np.where(censored, np.nan, scores)
-        filled = extrapolated(self._scores)
-        if metric == 0:
-            filled = np.where(np.isfinite(self._scores), view.rows["projected"], filled)
-        filled[(view.rows["state"] == State.FAILED)[:, None] & np.isnan(scores)] = np.nan
-        self.warps, warped = _warped(view, filled)
-        self.warp = self.warps[-1]
-
-        trials, rungs = evidence.observations(view.rows, lowest)
-        trials, rungs = trials[~censored[trials, rungs]], rungs[~censored[trials, rungs]]
-        y, extra_noise = warped[trials, rungs], np.zeros(len(trials))
+        standings = Standings(view, metric, lowest)
+        self._scores, self._possible = standings.sound, _possible(self.sign * standings.observed)
+        self.collapsed, self.warps, self.warp = collapse.collapsed(view), standings.warps, standings.warps[-1]
+        self._guides = guides(view) if metric == 0 else []
+        trials, rungs, y = standings.trials, standings.rungs, standings.values
+        extra_noise = np.zeros(len(y))
         if len(view.goal.needed) == 1 and not self._staged:
             # Poor settings fail in erratic ways. Fitting them loosely leaves the model free to fit the good ones.
             extra_noise = POOR_SCORE_NOISE * ((y.max() - y) / (np.ptp(y) or 1)) ** 2
         x = self.rows(view.rows["point"][trials], trials, view.rungs.times[rungs])
         self.gp, kept, self.new_fits = fitted(view, view.goal.needed[metric], x, y, extra_noise)
-        self.trials, self.rungs, self.finals = trials[kept], rungs[kept], filled[trials[kept], -1]
+        self.trials, self.rungs, self.finals = trials[kept], rungs[kept], standings.finals[kept]
         self._x, self._y, self._extra_noise = x[kept], y[kept], extra_noise[kept]
 
     @cached_property
@@ -95,8 +73,9 @@ class FinalScoreModel:
 
     def rows(self, points: np.ndarray, trials: np.ndarray | int = -1, t: np.ndarray | float = 0) -> np.ndarray:
         """The GP's inputs. A trial of -1 leaves out what is any one trial's own."""
+        advice = [guide(points, t) for guide in self._guides]
         # With one score to a trial, what is its own can't be told from noise.
-        return inputs(points, self.view.space.unordered, t, trials if self._staged else -1)
+        return inputs(points, self.view.space.unordered, t, trials if self._staged else -1, advice)
 
     def inputs(self, configurations: Sequence[Params]) -> torch.Tensor:
         """What `gp` takes to predict full runs of these parameters."""
@@ -174,7 +153,12 @@ class FinalScoreModel:
         leader = leading_curve(self._scores)
         slow = self.warp(np.array(floor_of(self._scores) + leader[-1] - leader[0])) if self._staged else -np.inf
         low, high = np.sort([self.unwarp(poor), self.unwarp(np.maximum(mean + Z90 * sd, slow))], axis=0)
-        return Predictions(self.unwarp(middle), low, high, risk)
+        score = self.unwarp(middle)
+        for i in np.flatnonzero(trials < count):
+            if len(runs := fresh.scores(self.view.trials[trials[i]])) > 1:  # full runs on fresh seeds need no model
+                margin = fresh.margin(len(runs) - 1, runs.var(ddof=1) / len(runs))
+                score[i], low[i], high[i] = np.clip(runs.mean() + np.array([0, -margin, margin]), *self._possible)
+        return Predictions(score, low, high, risk)
 
     @property
     def _collapsed_score(self) -> float:

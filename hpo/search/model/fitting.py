@@ -22,15 +22,15 @@ def fitted(
         earlier = None
     z = np.array(earlier["z"]) if earlier else None
     if not earlier or not earlier["points"] / refit <= len(y) < refit * earlier["points"]:
-        some = _subset(y, size // 2)
+        some = subset(y, size // 2)
         gp = GP(x[some], y[some], space.unordered, z, extra_noise[some]).fit()
         z = gp.z
         new_fits[name] = {"axes": space.axes, "points": len(y), "z": z.tolist(), "nugget": gp.nugget}
-    kept = _subset(y, size)
+    kept = subset(y, size)
     return GP(x[kept], y[kept], space.unordered, z, extra_noise[kept]), kept, new_fits
 
 
-def _subset(y: np.ndarray, size: int) -> np.ndarray:
+def subset(y: np.ndarray, size: int) -> np.ndarray:
     """The highest half of `size`, and the other half spread evenly over the remaining ranks."""
     if len(y) <= size:
         return np.arange(len(y))

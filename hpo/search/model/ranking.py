@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hpo.search.model import collapse, evidence
+from hpo.search.model import collapse, evidence, fresh
 from hpo.search.view import StudyView
 
 if TYPE_CHECKING:
@@ -41,7 +41,9 @@ def sound_finalists(view: StudyView) -> np.ndarray:
 
 
 def best_finalist(view: StudyView, model: "FinalScoreModel | None") -> int | None:
-    """The one with the best score by the model, or without it the best score seen."""
+    """By the model, or without it by the best score seen. Full runs on fresh seeds come first."""
+    if (confirmed := fresh.best(view)) is not None:
+        return confirmed
     sound = sound_finalists(view)
     ranked = view.order(sound if len(sound) else view.finalists(), -1)[:SHORTLIST]
     if len(ranked) < 2 or not model or len(view.goal.signs) > 1:

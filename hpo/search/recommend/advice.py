@@ -29,8 +29,6 @@ def doubts(view: StudyView, best: int) -> Iterator[str]:
             "A run on another seed gave the very same scores, so the figures hold for this one seed. "
             "If the objective sets its own, use trial.seed in its place."
         )
-    if not view.rows["current"][best]:
-        yield "This score predates an edit to the objective. Raise the budget to run it again."
 
 
 def bounds_to_widen(model: "FinalScoreModel", best: int) -> Iterator[str]:

@@ -18,8 +18,8 @@ def gain(model: FinalScoreModel, best: int) -> float | None:
     if len(view.goal.signs) > 1 or evidence.too_few(view) or model.collapsed[best]:
         return None
     rng, acquisition = np.random.default_rng(0), Acquisition(view)
-    spread = view.space.snap(rng.random((30, len(view.space.axes))))
-    candidates = np.vstack([acquisition.best_points(rng)[:210:3], spread])
+    spread = view.random_points(rng, 30)
+    candidates = np.vstack([acquisition.best_points(rng, spread[:0])[:210:3], spread])
     candidates = candidates[acquisition.log_chance(candidates) > np.log(0.5)]
     if not view.rungs.top:
         return REALISED * _improvement(model, best, candidates, rng)

@@ -8,6 +8,7 @@ from hpo.search.samplers import baselines
 from hpo.search.samplers.baselines import Proposal
 from hpo.search.samplers.bayes import bayes
 from hpo.search.samplers.classic import classic
+from hpo.search.samplers.given import enqueued
 from hpo.search.view import StudyView
 
 __all__ = ["Proposal", "propose"]
@@ -25,4 +26,4 @@ def propose(view: StudyView) -> Proposal | None:
     """A configuration that has not been tried, or None if the space is used up."""
     # Seeding by the trial's number makes a resumed search equal an unbroken one.
     rng = np.random.default_rng([view.settings.seed, len(view.trials)])
-    return SAMPLERS[view.settings.strategy](view, rng)
+    return enqueued(view, rng) or SAMPLERS[view.settings.strategy](view, rng)

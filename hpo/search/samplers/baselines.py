@@ -25,9 +25,9 @@ class Proposal:
 
 def random(view: StudyView, rng: np.random.Generator) -> Proposal | None:
     space = view.space
-    drawn = (space.decode(rng.random(len(space.axes))) for _ in range(DRAWS))
-    listed = space.grid(len(view.trials) + 2)
-    return next((Proposal(p, Origin.RANDOM) for p in itertools.chain(drawn, listed) if view.untried(p)), None)
+    drawn = (space.decode(view.settings.constraints.random(space, rng, 1)[0]) for _ in range(DRAWS))
+    found = itertools.chain(filter(view.untried, drawn), view.listed(len(view.trials) + 2))
+    return next((Proposal(params, Origin.RANDOM) for params in found), None)
 
 
 def sobol_point(view: StudyView, index: int) -> np.ndarray:
@@ -44,8 +44,8 @@ def sobol(view: StudyView, rng: np.random.Generator) -> Proposal | None:
 
 def grid(view: StudyView, rng: np.random.Generator) -> Proposal | None:
     """The coarsest grid that has a cell for every trial, in random order, in case there are cells to spare."""
-    space, count = view.space, len(view.trials)
-    wanted = max(view.settings.trials or 0, count + 1)
+    space = view.space
+    wanted = max(int(view.trial_budget) if view.settings.trials else 0, view.count + 1)
     # Without a number of trials, each grid holds the one before it.
     resolutions = (
         range(2, wanted + 2) if view.settings.trials else [2**k + 1 for k in range(1, wanted.bit_length() + 1)]
@@ -66,5 +66,5 @@ def grid(view: StudyView, rng: np.random.Generator) -> Proposal | None:
     def draw() -> Params:
         return space.decode(np.array([level(space[name]) for name in space.axes]))
 
-    cells = itertools.chain((draw() for _ in range(DRAWS)), space.grid(resolution))
+    cells = itertools.chain((draw() for _ in range(DRAWS)), view.listed(resolution))
     return next((Proposal(p, Origin.INITIAL) for p in cells if view.untried(p)), None) or random(view, rng)

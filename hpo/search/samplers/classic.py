@@ -13,17 +13,17 @@ def classic(view: StudyView, rng: np.random.Generator) -> Proposal | None:
     rows = view.rows
     seen = np.flatnonzero(rows["placed"] & np.isin(rows["state"], [State.FINISHED, State.FAILED]))
     scores = rows["utility"][seen, -1, 0]
-    if len(rows) < initial or not np.isfinite(scores).any() or not space.axes:
+    if view.count < initial or not np.isfinite(scores).any() or not space.axes:
         proposal = random(view, rng)
         return proposal and Proposal(proposal.params, Origin.INITIAL)
-    iterations = max((view.settings.trials or initial + 10) - initial, 1)
+    iterations = max(view.trial_budget - initial if view.settings.trials else 10, 1)
     epsilon = (
         constants.final_epsilon ** (len(seen) / iterations) if view.settings.epsilon is None else view.settings.epsilon
     )
     if rng.random() < epsilon:
         return random(view, rng)
 
-    candidates = [space.decode(point) for point in rng.random((constants.candidates, len(space.axes)))]
+    candidates = [space.decode(point) for point in view.settings.constraints.random(space, rng, constants.candidates)]
     gains = ClassicModel(view, seen, constants).improvement(candidates)
     ranked = (candidates[i] for i in np.argsort(-gains, kind="stable"))
     return next((Proposal(p, Origin.MODEL) for p in ranked if view.untried(p)), None) or random(view, rng)

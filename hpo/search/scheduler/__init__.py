@@ -11,13 +11,24 @@ from hpo.problem.space import Params
 from hpo.search.scheduler.bracket import Bracket, Step
 from hpo.search.scheduler.budget import ALL, Resources, epochs_left
 from hpo.search.scheduler.closing import closing_step, reserve, sparing_the_leader
+from hpo.search.scheduler.confirmation import baseline_step, confirming_step, for_the_search
 from hpo.search.scheduler.promotion import promotion
 from hpo.search.scheduler.repeats import longer_repeat
 from hpo.search.scheduler.resuming import leftover
 from hpo.search.view import StudyView
 from hpo.storage.records import Reason, Run, State
 
-__all__ = ["Resources", "Step", "Verdict", "first_step", "is_due", "judge", "next_step"]
+__all__ = [
+    "Resources",
+    "Step",
+    "Verdict",
+    "confirming_step",
+    "first_step",
+    "for_the_search",
+    "is_due",
+    "judge",
+    "next_step",
+]
 
 OVERTIME = 0.25  # of the timeout, rather than end with no finished run
 
@@ -50,7 +61,7 @@ def is_due(run: Run, resources: Resources) -> bool:
 def judge(view: StudyView, run: Run, resources: Resources, may_start: bool) -> tuple[Verdict, Step | None]:
     """The verdict on a live run, with its next step if it is promoted where it stands."""
     if len(run.curve) == run.until:
-        step = _in_place(Bracket(resources.timed(view), resources, run), run, may_start)
+        step = _in_place(Bracket(*for_the_search(view, resources), run), run, may_start)
         return (Verdict.GO_ON if step else Verdict.WAIT), step
     if not run.epochs or len(run.curve) >= run.epochs:
         return Verdict.GO_ON, None
@@ -62,7 +73,7 @@ def judge(view: StudyView, run: Run, resources: Resources, may_start: bool) -> t
 def _next_step(bracket: Bracket, may_start: bool) -> Step | None:
     if bracket.budget.seconds <= 0:
         return None
-    if (step := leftover(bracket, may_start)) and bracket.has_epochs_for(step):
+    if (step := baseline_step(bracket) or leftover(bracket, may_start)) and bracket.has_epochs_for(step):
         return step
     if not bracket.rungs.top:
         return Step() if may_start and bracket.has_epochs_for(Step()) else None

@@ -25,7 +25,7 @@ class Step:
     until: int | None = None
     repeat: bool = False
     rung: int = 0
-    reason: Reason | None = None  # which the report gives
+    reason: Reason | None = None
 
 
 class Bracket:
@@ -40,6 +40,7 @@ class Bracket:
         # A run that is paused in a busy worker must wait for that worker.
         idle = (self.rows["state"] == State.STOPPED) | (self.rows["state"] == State.INTERRUPTED)
         self.idle = (idle | self.live) & self.rows["inside"]
+        self.entered = self.rows["inside"] & ~self.rows["final_only"]
         self.heading = np.where(self.idle, self.rows["level"], self.rows["bound_for"])
 
     @cached_property
@@ -55,20 +56,24 @@ class Bracket:
     def reached(self, rung: int) -> np.ndarray:
         """The trials that compete at `rung`: those that wait there or went on, and those that failed on the way."""
         judged = np.where(self.rows["state"] == State.FAILED, self.heading, self.rows["level"])
-        return np.flatnonzero(self.rows["inside"] & (judged >= rung) & (self.waiting | ~self.idle | (judged > rung)))
+        return np.flatnonzero(self.entered & (judged >= rung) & (self.waiting | ~self.idle | (judged > rung)))
 
     def waiting_at(self, rung: int) -> np.ndarray:
         return self.waiting & (self.rows["level"] == rung)
 
     def promoted(self, rung: int) -> int:
         """How many trials have gone on from `rung`."""
-        return int((self.rows["inside"] & (self.heading > rung)).sum())
+        return int((self.entered & (self.heading > rung)).sum())
 
     @cached_property
     def first_rung(self) -> int:
         """Where a new trial first stops. Where time is what is spent, a slow start earns it more epochs."""
         rungs, solved = self.rungs, evidence.solved_rungs(self.view)
-        if self.view.settings.total_epochs or len(self.rows) < 3 or self.rows["first_epoch_seconds"].max() < SLOW_START:
+        if (
+            self.view.settings.total_epochs
+            or self.view.count < 3
+            or self.rows["first_epoch_seconds"].max() < SLOW_START
+        ):
             return solved
         pace, start_up = (seconds[-1] for seconds in timings(self.view))
         brief = [rung for rung in range(rungs.top - 1) if 2 * pace * rungs.epoch(rung, rungs.typical) < start_up]

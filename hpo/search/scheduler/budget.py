@@ -1,11 +1,12 @@
 """What is left of the budget. Work is priced as a share of that, so that epochs and seconds are one currency."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from hpo.search.view import StudyView
+from hpo.storage.records import Reason
 
 SLACK = 1.1  # timings vary, and a leader that misses the deadline is wasted
 ALL = 1 + 1e-9  # the whole of what is left, give or take rounding
@@ -19,15 +20,12 @@ class Resources:
     timeout: float = math.inf
     resumable: set[int] = field(default_factory=set)  # runs that can go on without starting again
 
-    def timed(self, view: StudyView) -> StudyView:
-        return replace(view, clock=1 - self.seconds / self.timeout) if self.timeout < math.inf else view
-
 
 def epochs_left(view: StudyView, deciding: int | None = None) -> float:
     """Less those promised to running runs. `deciding` is one that has reached its rung, and is promised no more."""
     if not view.settings.total_epochs:
         return math.inf
-    running = (run for run in view.running if run.id != deciding)
+    running = (run for run in view.running if run.id != deciding and run.purpose != Reason.VERIFY)
     promised = sum(max((run.until or run.epochs or undeclared_length(view)) - len(run.curve), 0) for run in running)
     return view.settings.total_epochs - view.spent - promised
 

@@ -23,7 +23,7 @@ def reserve(bracket: Bracket) -> float:
 
 def _owed(bracket: Bracket) -> np.ndarray:
     """By rung, how many more go on if a third do at each. At least one more is always finished."""
-    owed, arrivals = [], float(len(bracket.rows))
+    owed, arrivals = [], float(bracket.view.count - bracket.rows["final_only"].sum())
     for rung in range(bracket.rungs.top):
         promoted = bracket.promoted(rung)
         arrivals = max(arrivals / RATIO if rung >= bracket.first_rung else 0, promoted)
@@ -36,7 +36,7 @@ def _promotion_prices(bracket: Bracket) -> np.ndarray:
     rungs, rows = bracket.rungs, bracket.rows
     latest = rows["utility"][np.arange(len(rows)), rows["level"], 0]
     order = np.lexsort([np.nan_to_num(latest, nan=-np.inf), rows["level"]])
-    leaders = order[(bracket.waiting | ~bracket.idle)[order]][-3:]
+    leaders = order[((bracket.waiting | ~bracket.idle) & bracket.entered)[order]][-3:]
     leaders = leaders if len(leaders) else np.array([-1])
     epochs = rungs.fractions * rungs.typical
     epochs = np.diff(epochs) if bracket.keeps_runs else epochs[1:]
@@ -107,8 +107,8 @@ def _finishing_step(bracket: Bracket) -> Step:
 
 def _worth_finishing(bracket: Bracket, step: Step) -> bool:
     assert step.trial
-    finished = int((bracket.rows["state"] == State.FINISHED).sum())
-    if finished >= max(FINISHED_SHARE * len(bracket.rows), 1):
+    finished = int(((bracket.rows["state"] == State.FINISHED) & bracket.entered).sum())
+    if finished >= max(FINISHED_SHARE * bracket.view.count, 1):
         return False
     if not len(sound := ranking.sound_finalists(bracket.view)):
         return True

@@ -14,7 +14,7 @@ QUOTA, SMOOTH_QUOTA = 0.3, 0.45
 
 def promotion(bracket: Bracket, only: int | None = None) -> Step | None:
     """From the highest rung that has one. With `only`, no other trial is considered."""
-    if len(bracket.rows) < initial_count(bracket.view):
+    if bracket.view.count < initial_count(bracket.view):
         return None
     quota = SMOOTH_QUOTA if is_smooth(bracket.view) else QUOTA
     for rung in reversed(range(bracket.first_rung, bracket.rungs.top)):

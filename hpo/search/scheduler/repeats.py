@@ -11,10 +11,10 @@ REPEATS = 3  # and twice as many beside a trial that has collapsed
 def _plan(bracket: Bracket) -> tuple[int, int]:
     """How many repeats the best gets, and the length of each. They may take a tenth of the budget."""
     settings, rungs = bracket.view.settings, bracket.rungs
-    count = REPEATS if settings.repeats is None else settings.repeats
+    count = settings.repeats if settings.repeats is not None else 0 if settings.confirm else REPEATS
     length = max(round(rungs.typical / 30), rungs.warm_up + 1)
     if settings.repeats is None and settings.total_epochs:
-        count = min(count, settings.total_epochs // (10 * length))
+        count = min(count, int(bracket.view.epoch_budget) // (10 * length))
     return count, length
 
 
@@ -32,7 +32,7 @@ def next_repeat(bracket: Bracket, number: int | None, sparing: float = 0) -> Ste
     trial, points = view.trials[number], view.rows["point"]
     if view.settings.repeats is None and collapse.is_near(points[[number]], points[collapse.collapsed(view)]).any():
         count *= 2
-    done = [run for run in trial.repeats if run.state != State.INTERRUPTED]
+    done = [run for run in trial.repeats if run.state != State.INTERRUPTED and not run.purpose]
     if len(done) >= count or len(trial.curve) < 2 or collapse.lost_repeats(view, trial):
         return None
     until = max(round(length * view.rows["length"][number] / bracket.rungs.typical), 1)

@@ -1,4 +1,4 @@
-"""What an earlier call left to do: runs that reached no rung, and leaders whose scores predate an edit."""
+"""What an earlier call left to do: runs that reached no rung."""
 
 import math
 
@@ -8,12 +8,11 @@ from hpo.search.model.evidence import initial_count
 from hpo.search.scheduler.bracket import Bracket, Step
 from hpo.storage.records import Reason, State
 
-RECHECKED = 3  # leaders that run again after an edit to the objective
 MAX_CUT_OFF = 4  # times, before a trial is suspected of taking its process with it
 
 
 def leftover(bracket: Bracket, may_start: bool) -> Step | None:
-    return _retry(bracket) or _catch_up(bracket, may_start) or _recheck(bracket)
+    return _retry(bracket) or _catch_up(bracket, may_start)
 
 
 def _retry(bracket: Bracket) -> Step | None:
@@ -29,22 +28,8 @@ def _retry(bracket: Bracket) -> Step | None:
 def _catch_up(bracket: Bracket, may_start: bool) -> Step | None:
     """A trial that was stopped below what is now the first rung, as on a tie. New trials replace the later ones."""
     behind = np.flatnonzero(bracket.idle & (bracket.rows["level"] < 0) & (bracket.rows["state"] != State.INTERRUPTED))
-    behind = behind[behind < initial_count(bracket.view)] if may_start else behind
+    behind = behind[np.cumsum(bracket.rows["current"])[behind] <= initial_count(bracket.view)] if may_start else behind
     if not len(behind):
         return None
     step = bracket.step(behind[0], bracket.first_rung, Reason.TIE)
     return step if bracket.price(step) < 0.5 or not bracket.rungs.top else None
-
-
-def _recheck(bracket: Bracket) -> Step | None:
-    view, rows = bracket.view, bracket.rows
-    if not view.edition:
-        return None
-    stale = np.flatnonzero((rows["state"] == State.FINISHED) & rows["inside"] & ~rows["current"])
-    done = sum(
-        any(run.edition < view.edition and run.state == State.FINISHED for run in view.trials[number].runs)
-        for number in np.flatnonzero(rows["current"])
-    )
-    if not len(stale) or done >= RECHECKED:
-        return None
-    return bracket.step(view.order(stale, -1)[0], bracket.rungs.top, Reason.EDIT)
