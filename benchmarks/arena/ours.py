@@ -133,6 +133,8 @@ OURS = {
     "hpo-pause-2x": Entry("epochs", PAUSE, multiple=2),
     "hpo-3x": Entry("epochs", multiple=3),
     "hpo-pause-3x": Entry("epochs", PAUSE, multiple=3),
+    "hpo-confirm": Entry("epochs", PAUSE | {"confirm": 3}),
+    "hpo-confirm-3x": Entry("epochs", PAUSE | {"confirm": 3}, multiple=3),
     "hpo-time": Entry("time"),
     "hpo-time-pause": Entry("time", PAUSE),
     "hpo-trials": Entry("trials"),

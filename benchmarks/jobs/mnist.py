@@ -50,8 +50,9 @@ def search(config: str, seed: int) -> hpo.Study:
 
 def _judged(study: hpo.Study, rates: np.ndarray, truth: np.ndarray) -> Result:
     """The recommendation, and the picture against the truth at each recorded rate."""
-    predictions = study.model.predict(np.array([study.space.encode({"lr": rate}) for rate in rates]))
-    drawn = findings(study).is_precise(predictions)
+    points = np.array([study.space.encode({"lr": rate}) for rate in rates])
+    predictions = study.model.predict(points)
+    drawn = findings(study).is_precise(predictions, points, "lr")
     return {
         "lr": round(study.best.params["lr"], 4),
         "score": round(study.best.score, 4),

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 
 RISKY = 0.1  # the chance of a collapse from which a setting is marked
+BEYOND = 0.02  # of a range: how far the line goes past the outermost run that held
 PRECISE = 0.4  # the widest interval that has a line through it, as a share of the range of scores
 
 
@@ -74,12 +75,23 @@ class Findings:
         ranked = fit[np.lexsort([utilities, self.finished[fit], fit == self.winner])]
         return points[ranked[-1]] if len(ranked) else None
 
-    def is_precise(self, predictions: "Predictions") -> np.ndarray:
-        """Where one figure can stand for a prediction. Runs that were cut short may leave too much open."""
+    def is_precise(self, predictions: "Predictions", points: np.ndarray, name: str) -> np.ndarray:
+        """Where one figure can stand for a prediction, along the parameter `name`.
+
+        Runs that were cut short may leave too much open, and beyond the last run that held there may be a cliff.
+        """
         if not self.view.rungs.top:
             return np.ones(len(predictions.score), bool)
+        score, low, high, risk = predictions
         reach = abs(np.nanmax(self.goal.sign * self.scores) - self.goal.sign * self.scale.worst)
-        return (predictions.high - predictions.low <= PRECISE * reach) & (predictions.risk < 2 * RISKY)
+        # With some risk, the band reaches down to a collapse. Its better side then shows how well the rest is known.
+        better_side = high - score if self.goal.sign > 0 else score - low
+        is_narrow = np.where(risk < RISKY, high - low, 8 * better_side) <= PRECISE * reach
+        axis, held = self.space.axes.index(name), ~self.marks[Mark.COLLAPSED] & (self.rows["level"] >= 0)
+        if self.space.continuous[axis] and (known := self.rows["point"][held & ~self.failed, axis]).size:
+            places = points[:, axis]
+            is_narrow &= (places >= np.fmin.reduce(known) - BEYOND) & (places <= np.fmax.reduce(known) + BEYOND)
+        return is_narrow & (risk < 0.5)
 
     @cached_property
     def marks(self) -> dict[Mark, np.ndarray]:

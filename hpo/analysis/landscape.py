@@ -60,7 +60,7 @@ def along(found: Findings, grid: Grid) -> Slice | None:
         is_best = np.isclose(points, found.rows["point"][found.winner], rtol=0, atol=1e-12, equal_nan=True).all(axis=1)
         trials[is_best] = trial_of(found.view, found.trials[found.winner].params)
     predictions = found.surface.predict(points, trials)
-    line = np.where(found.is_precise(predictions), predictions.score, np.nan)
+    line = np.where(found.is_precise(predictions, points, grid.name), predictions.score, np.nan)
     return Slice(line, predictions.low, predictions.high, predictions.risk >= RISKY, found.surface.improvement(points))
 
 

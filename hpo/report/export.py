@@ -1,5 +1,6 @@
 """A study as JSON or CSV."""
 
+from enum import Enum
 import csv
 import dataclasses
 import io
@@ -85,4 +86,6 @@ def _plain(value: Any) -> Any:
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
+    if isinstance(value, Enum):
+        return value.value
     return None if isinstance(value, float) and not math.isfinite(value) else to_json(value)

@@ -71,7 +71,8 @@ class StudyView:
     @property
     def progress(self) -> float:
         """The share of the budget that is spent."""
-        return max(self.clock, (self.spent - self.spent_earlier) / self.epoch_budget, self.count / self.trial_budget)
+        by_trials = self.count / self.trial_budget if self.settings.trials_are_scarce else 0
+        return max(self.clock, (self.spent - self.spent_earlier) / self.epoch_budget, by_trials)
 
     def first(self, count: int) -> "StudyView":
         """With only so many trials, to show what the model knew then."""

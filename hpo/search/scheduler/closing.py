@@ -119,8 +119,8 @@ def _worth_finishing(bracket: Bracket, step: Step) -> bool:
 
 
 def _last_resort(bracket: Bracket, may_start: bool) -> Step | None:
-    """If nothing has finished, try for one result, even if the clock seems to be against it."""
-    if (bracket.rows["state"] == State.FINISHED).any():
+    """If nothing but the baseline has finished, try for one result, even if the clock seems to be against it."""
+    if (np.flatnonzero(bracket.rows["state"] == State.FINISHED) != bracket.view.baseline).any():
         return None
     idle, top = np.flatnonzero(bracket.idle & (bracket.rows["level"] >= 0)), bracket.rungs.top
     steps = [
