@@ -14,12 +14,14 @@ NODE = {"num_cpus": 1, "num_gpus": 1, "node_ip_address": "127.0.0.1", "object_st
 
 
 @pytest.fixture
-def cluster():
+def cluster(monkeypatch):
     """A real head node on loopback."""
     import ray
     from ray.cluster_utils import Cluster
 
     assert ray.util.get_node_ip_address() == "127.0.0.1"
+    # Even with no dashboard and no usage statistics, this process would ask the clouds' metadata servers where it is.
+    monkeypatch.setattr("ray._private.node.Node.start_api_server", lambda *_, **__: None)
     quick = {"health_check_period_ms": 500, "health_check_initial_delay_ms": 0}
     cluster = Cluster(initialize_head=True, head_node_args=NODE | {"include_dashboard": False, "_system_config": quick})
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # a node sets its own, and a real search runs apart from it
