@@ -14,9 +14,9 @@ from hpo.training.loop import flat_gradient
 
 @contextmanager
 def process_group() -> Iterator[int]:
-    """Join the processes that torchrun started, by NCCL with a GPU each or else by gloo. Gives the rank."""
+    """Join the processes that torchrun or `ranks` started, by NCCL with a GPU each or else by gloo. Gives the rank."""
     if "LOCAL_RANK" not in os.environ:
-        raise ValueError("process_group needs torchrun. Start with: torchrun --nproc-per-node 2 SCRIPT")
+        raise ValueError("process_group needs torchrun, or ranks=N. Start with: torchrun --nproc-per-node 2 SCRIPT")
     if torch.cuda.is_available():
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
     dist.init_process_group("nccl" if torch.cuda.is_available() else "gloo")

@@ -2,11 +2,13 @@ import importlib
 import os
 import signal
 import time
+from functools import partial
 
 import psutil
 import pytest
 
 import hpo
+from hpo.execution.executors.protocol import Score
 
 # Ray reads these as it is imported. Without the first, it trades 127.0.0.1 for the machine's own address.
 os.environ |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
@@ -77,6 +79,32 @@ def test_a_worker_takes_the_users_classes_and_no_unreserved_gpu_and_sigterm_is_o
     with pytest.raises(SystemExit, match="143"):
         hpo.tune(objective, space, ray=cluster.address, callbacks=terminate, **settings)
     assert hpo.load(tmp_path / "run").best.score == 1 and (tmp_path / "run" / "result.json").exists()
+
+
+def test_a_cluster_with_no_node_of_the_kind_is_waited_for_until_the_timeout(cluster, monkeypatch, caplog):
+    """As one that scales from zero: its head has no CPU to give."""
+    monkeypatch.setattr("hpo.execution.executors.pool.SLOW_START", 0.2)
+    cluster.connect()
+    monkeypatch.setattr("ray.nodes", lambda: [{"Alive": True, "Resources": {"memory": 1e9}}])
+    search = partial(hpo.tune, lambda n: n, {"n": [1]}, direction="minimize", ray={"cpus": 2})
+    assert search(timeout=2).trials == []
+    assert "1 of 1 workers wait for a Ray node with 2 CPUs and 0 GPUs free" in caplog.text
+    assert "The timeout passed while the workers waited for a Ray node" in caplog.text
+
+
+def test_a_trial_that_ray_kills_for_memory_fails(cluster, monkeypatch):
+    import ray
+
+    def get(reference, real=ray.get, **options):
+        if isinstance(message := real(reference, **options), Score) and message.metrics["score"] == 1:
+            raise ray.exceptions.OutOfMemoryError("The node is running low on memory.")
+        return message
+
+    monkeypatch.setattr("ray.get", get)
+    settings = {"direction": "maximize", "trials": 2, "strategy": "grid", "ray": cluster.address, "workers": 1}
+    killed, other = sorted(hpo.tune(lambda n: iter([n]), {"n": [1, 2]}, **settings).trials, key=lambda t: t.params["n"])
+    assert [run.state for run in killed.runs] == ["failed"] and "low on memory" in killed.error
+    assert other.state == "finished"
 
 
 @pytest.mark.parametrize(

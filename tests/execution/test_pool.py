@@ -117,7 +117,9 @@ def test_the_cpu_threads_are_shared_out(monkeypatch):
         return torch.get_num_threads()
 
     assert search(threads, trials=1).best.score == 1
-    assert environments(1, None)[0]["OMP_NUM_THREADS"] == "2"
+    for asked_of_torch in (1, 2):
+        monkeypatch.setattr("torch.get_num_threads", lambda count=asked_of_torch: count)
+        assert environments(1, None)[0]["OMP_NUM_THREADS"] == str(asked_of_torch)
 
 
 def test_quick_failures_do_not_end_a_search_whose_good_trials_are_slow(tmp_path):

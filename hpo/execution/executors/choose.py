@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 from hpo.checks import flag, number, whole
 from hpo.errors import UsageError
+from hpo.execution.executors import global_state
 from hpo.execution.executors.command import Command
 from hpo.execution.executors.fused import Fused
 from hpo.execution.executors.local import Local
 from hpo.execution.executors.placement import Devices, environments
-from hpo.execution.executors.protocol import Executor, Listener
-from hpo.execution.executors.runner import Assignment
+from hpo.execution.executors.protocol import Assignment, Executor, Listener
+from hpo.execution.executors.runner import runs_here
 from hpo.problem.goal import Goal
 from hpo.problem.objective import Objective
 from hpo.storage.records import Remedy
@@ -34,6 +35,7 @@ class Execution:
     checkpoints: bool | None = None
     checkpoint_gb: float | None = None
     preload: str | Sequence[str] | None = None
+    ranks: int | None = None
 
     def __post_init__(self) -> None:
         flag("pause", self.pause)
@@ -44,6 +46,8 @@ class Execution:
         self.preload = _modules(self.preload) or None
         if self.workers is not None:
             self.workers = whole("workers", self.workers, 1, 1024)
+        if self.ranks is not None:
+            self.ranks = whole("ranks", self.ranks, 1, 64)
         if self.trial_timeout is not None:
             self.trial_timeout = number("trial_timeout", self.trial_timeout, 0.001)
         if not isinstance(self.fuse, bool):
@@ -56,7 +60,7 @@ class Execution:
             raise UsageError("Ray hands out the GPUs. In place of devices, write ray: {gpus: 1}.", "devices")
         if self.fuse and self.in_workers:
             raise UsageError("fuse trains in this process: drop workers, devices, ray and trial_timeout.", "fuse")
-        self._environments = environments(self.workers, self.devices)
+        self._environments = environments(self.workers, self.devices, self.ranks)
 
     @property
     def in_workers(self) -> bool:
@@ -70,6 +74,12 @@ class Execution:
             raise UsageError("fuse needs an objective from hpo.training, which can stack models.", "fuse")
         if self.checkpoints and objective.hook("fusion"):
             raise UsageError("hpo saves and restores this objective's runs itself. Drop checkpoints.", "checkpoints")
+        if self.ranks and objective.hook("fusion"):
+            raise UsageError(
+                "ranks needs an objective that joins a process group, and this one trains on one device. To use "
+                "several, give devices alone: each then runs trials of its own.",
+                "ranks",
+            )
         if isinstance(objective.function, Command):
             objective.function.check_execution(bool(self.checkpoints), bool(self.preload))
         elif self.preload:
@@ -85,8 +95,11 @@ class Execution:
 
     @contextmanager
     def executor(self, objective: Objective, goal: Goal, listener: Listener, stored: bool) -> Iterator[Executor]:
-        assignment = Assignment(objective, goal, self.pause, bool(self.checkpoints), self.preload or (), stored)
+        resumes_itself, preload = bool(self.checkpoints), self.preload or ()
+        assignment = Assignment(objective, goal, self.pause, resumes_itself, preload, stored, self.ranks)
         with ExitStack() as stack:
+            if runs_here(assignment) and not self.in_workers:
+                stack.enter_context(global_state.claimed())
             if fusion := objective.hook("fusion"):  # it keeps CUDA graphs for single runs too
                 stack.callback(fusion.close)
             executor: Executor
@@ -102,12 +115,12 @@ class Execution:
 
     def _launches(self, stack: ExitStack) -> list["Launch"]:
         if not self.ray:
-            from hpo.execution.executors.worker import Process
+            from hpo.execution.executors.worker import start_worker
 
-            return [partial(Process, environment) for environment in self._environments]
+            return [partial(start_worker, environment) for environment in self._environments]
         from hpo.execution.executors import cluster
 
-        return stack.enter_context(cluster.connected(self.ray, self.workers))
+        return stack.enter_context(cluster.connected(self.ray, self.workers, self.ranks))
 
 
 def _modules(given: Any) -> list[str]:

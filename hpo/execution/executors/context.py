@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import ExitStack
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +17,14 @@ from hpo.storage.records import Remedy
 
 @dataclass
 class Supervision:
-    """What a command and its runner share."""
+    """What a runner shares with a run that is in other processes: a command's, or one with `ranks`."""
 
     seconds_left: Callable[[], float] = lambda: math.inf
     fork_server: ForkServer | None = None
     program: Program | None = None  # once it has started
+    environment: dict[str, str] = field(default_factory=dict)  # for that program
+    may_pause: Callable[[], bool] = lambda: True
+    cleanup: ExitStack = field(default_factory=ExitStack)  # for when the run is over, and has been saved
 
 
 class TrialContext:

@@ -1,7 +1,8 @@
 """One run at a time, in the caller's process."""
 
-from hpo.execution.executors.protocol import Job, Listener
-from hpo.execution.executors.runner import Assignment, Runner
+from hpo.execution.executors import faults
+from hpo.execution.executors.protocol import Assignment, Job, Listener
+from hpo.execution.executors.runner import Runner
 
 
 class Local:
@@ -15,7 +16,13 @@ class Local:
         return set(self._runner.paused)
 
     def submit(self, job: Job) -> None:
-        self._listener.ended(self._runner.run(job))
+        outcome = self._runner.run(job)
+        if outcome.is_poisoned and faults.has_lost_its_gpu():
+            outcome.notices.append(
+                "A CUDA error has left this process unable to use its GPU. Start Python again, and set workers=1: "
+                "a worker is replaced after such an error."
+            )
+        self._listener.ended(outcome)
 
     def wait(self) -> None:
         """A job is over by the time that `submit` returns."""

@@ -5,14 +5,13 @@ import os
 import subprocess
 import sys
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import psutil
 
+from hpo.execution.executors import cgroups
+
 SHARE = 0.25  # the rest is for the next run, which may be far larger than any so far
-CROWDED = ("when memory runs out", "address already in use", "busy or unavailable")
-CGROUP_LIMITS = {"": "memory.max", "memory": "memory.limit_in_bytes"}  # by controller: cgroups 2, and cgroups 1
 
 
 class Headroom:
@@ -32,7 +31,7 @@ class Headroom:
 
 
 class ProgramHeadroom(Headroom):
-    """For frozen programs, whose memory is not this process's, and whose GPUs torch can't be asked about."""
+    """For frozen programs and paused ranks. Their memory is not this process's, so torch can't be asked about it."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -47,19 +46,8 @@ class ProgramHeadroom(Headroom):
         return super().enough() and held <= SHARE * self._at_start and all(f >= (1 - SHARE) * at for f, at in gpus)
 
 
-def is_crowded_out(error: BaseException) -> bool:
-    """Whether waiting runs may hold what this one lacked: memory or, as frozen programs do, a port or a GPU."""
-    return is_out_of_memory(error) or any(words in str(error).lower() for words in CROWDED)
-
-
-def is_out_of_memory(error: BaseException) -> bool:
-    text = str(error).lower()
-    named = "memoryerror" in type(error).__name__.lower() or isinstance(error, MemoryError)
-    return named or "out of memory" in text or "allocate memory" in text
-
-
 def _free_bytes() -> float:
-    return min(psutil.virtual_memory().available, _job_limit() - psutil.Process().memory_info().rss)
+    return min(psutil.virtual_memory().available, cgroups.free_bytes())
 
 
 def _held_bytes(process: psutil.Process) -> float:
@@ -88,17 +76,3 @@ def _free_on_gpus() -> list[int]:
             answer = subprocess.run(query + [f"--id={visible}"] * bool(visible), capture_output=True, check=True)
             return [int(line) for line in answer.stdout.split()]
     return []
-
-
-def _job_limit(root: Path = Path("/")) -> float:
-    """A container or a SLURM job has less than the machine, and is killed without warning beyond it."""
-    limits = [float("inf")]
-    with suppress(OSError):
-        for line in (root / "proc/self/cgroup").read_text().splitlines():
-            _, controller, name = line.split(":", 2)
-            if file := CGROUP_LIMITS.get(controller):
-                group = Path(name.lstrip("/"))
-                for folder in (group, *group.parents):
-                    with suppress(OSError, ValueError):
-                        limits.append(int((root / "sys/fs/cgroup" / controller / folder / file).read_text()))
-    return min(limits)

@@ -10,9 +10,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+import psutil
+
 from hpo.errors import UsageError
-from hpo.execution.executors import fork_server
-from hpo.execution.executors.process_tree import KILLED, ProcessTree, end_all, new_mark
+from hpo.execution.executors import fork_server, guard
+from hpo.execution.executors.process_tree import KILLED, ProcessTree, new_mark, until_ended
 from hpo.execution.executors.program import as_text
 
 _PYTHON = re.compile(r"python[\d.]*")
@@ -49,18 +51,20 @@ class ForkServer:
 
     def fork(self, arguments: Sequence[str], folder: Path, environment: dict[str, str]) -> "Forked":
         interpreter, script = split(arguments)
-        if not self._tree or self._tree.child.poll() is not None:
+        if not self._tree or self._tree.has_ended:
             self.close()
             home = folder if script[0] == "-m" else (folder / script[0]).resolve().parent
             self._start([*interpreter, fork_server.__file__, str(home), *self._modules], folder, environment)
-        return Forked(self._control, script)
+        assert self._tree
+        return Forked(self._tree, self._control, script, environment)
 
     def close(self) -> None:
         if tree := self._tree:
             self._tree = None
-            self._control.close()
+            with self._control, suppress(OSError):
+                self._control.shutdown(socket.SHUT_RDWR)  # a process that we forked may hold it open too
             with suppress(subprocess.TimeoutExpired):
-                tree.child.wait(1)
+                tree.wait(1)
             tree.end()
 
     def _start(self, command: list[str], folder: Path, environment: dict[str, str]) -> None:
@@ -79,19 +83,24 @@ class ForkServer:
 
 
 class Forked:
-    """One run. If we are killed, the server's guard ends it, as it bears the server's mark."""
+    """One run. If we are killed, the server's guard ends it."""
 
-    def __init__(self, control: socket.socket, arguments: list[str]) -> None:
-        self._mark, self._status = new_mark(), KILLED
+    def __init__(self, server: ProcessTree, control: socket.socket, arguments: list[str], env: dict[str, str]) -> None:
+        self._server, self._mark, self._status = server, new_mark(), KILLED
         self._waiting, self._ending, self._dismissed = threading.Lock(), threading.Lock(), False
         ours, theirs = socket.socketpair()
         reading, writing = os.pipe()
-        self.stdout = open(reading, "rb")  # noqa: SIM115 (its reader closes it)
+        self.stdout = until_ended(open(reading, "rb"), lambda: self._dismissed)  # noqa: SIM115 (its reader closes it)
         with ours, theirs, open(writing, "wb"):
             socket.send_fds(control, [b"."], [theirs.fileno(), writing])
-            ours.sendall(json.dumps([arguments, {self._mark: "1"}]).encode() + b"\n")
+            ours.sendall(json.dumps([arguments, env | {self._mark: "1"}]).encode() + b"\n")
             self._channel = ours.makefile("rb")
-        self.pid = int(self._channel.readline())
+        self._pid = int(self._channel.readline())
+
+    def roots(self) -> list[psutil.Process]:
+        with suppress(psutil.Error):
+            return [] if self._channel.closed else [psutil.Process(self._pid)]
+        return []
 
     def wait(self) -> int:
         with self._waiting:
@@ -103,9 +112,15 @@ class Forked:
     def dismiss(self) -> None:
         with self._ending:
             if not self._dismissed:  # only once, since its process id may later be another's
-                end_all(self._mark, leader=self.pid)
+                guard.end_all(self._family)
                 self._dismissed = True
 
     def end(self) -> None:
         self.dismiss()
         self.wait()
+
+    def _family(self) -> set[psutil.Process]:
+        """An orphan that has cleared its environment and left its session shows only as the guard's new child."""
+        roots = sorted(self._server.roots(), key=lambda process: (process.create_time(), process.pid))
+        strays = [orphan for orphan in roots[1:] if not guard.bears(orphan, self._server.mark)]
+        return guard.family(self._mark, leader=self._pid) | guard.with_descendants(strays)

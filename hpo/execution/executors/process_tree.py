@@ -1,20 +1,23 @@
-"""A child process and all its descendants, which end together: when asked, or when we are killed.
+"""A child process and all its descendants, which end together: when it exits, when asked, or when we are killed.
 
-A small guard process does the ending, as soon as its pipe from us closes. It knows them by a variable
-in their environment, which outlasts both a new session and the death of a parent. This file is that guard.
+`guard.py` stands between us and that process, and does the ending.
 """
 
+import io
 import os
+import select
 import signal
 import subprocess
 import sys
-import time
+from collections.abc import Callable
 from contextlib import suppress
-from typing import IO
+from functools import cached_property
+from typing import IO, Any
 
 import psutil
 
-GRACE = 2.0  # seconds between asking a process to end and killing it
+from hpo.execution.executors import guard
+
 KILLED = -9  # the exit status after SIGKILL
 
 
@@ -23,42 +26,77 @@ def new_mark() -> str:
 
 
 class ProcessTree:
-    def __init__(self, command: list[str], env: dict[str, str], **options: object) -> None:
-        mark = new_mark()
-        # Sessions of their own keep a terminal's Ctrl-C from racing our orderly stop.
-        self._guard = subprocess.Popen(
-            [sys.executable, "-P", __file__, mark], stdin=subprocess.PIPE, start_new_session=True
+    def __init__(self, command: list[str], env: dict[str, str], **options: Any) -> None:
+        self.mark = new_mark()
+        guarded = [sys.executable, "-P", guard.__file__, str(os.getpid()), self.mark, *command]
+        self._guard: subprocess.Popen[bytes] = subprocess.Popen(
+            guarded, env=os.environ | env, **guard.apart(), **options
         )
-        try:
-            self.child: subprocess.Popen[bytes] = subprocess.Popen(  # type: ignore[call-overload]
-                command, env=os.environ | env | {mark: "1"}, start_new_session=True, **options
-            )
-        except BaseException:
-            self._guard.communicate()
-            raise
 
     @property
-    def pid(self) -> int:
-        return self.child.pid
+    def stdin(self) -> IO[bytes]:
+        assert self._guard.stdin
+        return self._guard.stdin
 
-    @property
+    @cached_property
     def stdout(self) -> IO[bytes]:
-        assert self.child.stdout
-        return self.child.stdout
+        assert self._guard.stdout
+        return until_ended(self._guard.stdout, lambda: self.has_ended)
 
-    def wait(self) -> int:
-        return self.child.wait()
+    @property
+    def has_ended(self) -> bool:
+        return self._guard.poll() is not None
+
+    def roots(self) -> list[psutil.Process]:
+        """The child, and the orphans that the guard has adopted. All the rest descend from these."""
+        with suppress(psutil.Error):
+            return [] if self.has_ended else psutil.Process(self._guard.pid).children()
+        return []
+
+    def wait(self, patience: float | None = None) -> int:
+        """Until all have ended. Returns the child's status."""
+        status = self._guard.wait(patience)
+        if status == KILLED:  # it may have been the guard itself that was killed
+            guard.end_all(lambda: guard.family(self.mark))
+        return status
 
     def dismiss(self) -> None:
-        """Begins to end them all, without waiting."""
-        assert self._guard.stdin
-        self._guard.stdin.close()
+        """Begins to end them all."""
+        if sys.platform == "win32":  # which has no SIGTERM. The guard sees its child die, and ends the rest.
+            while not self.has_ended:
+                guard.end_all(lambda: guard.with_descendants(self.roots()))
+                with suppress(subprocess.TimeoutExpired):
+                    self._guard.wait(guard.POLL)
+        else:
+            self._guard.terminate()
 
     def end(self) -> None:
         self.dismiss()
-        self._guard.wait()
-        self.child.kill()
-        self.child.wait()
+        self.wait()
+
+
+def until_ended(pipe: IO[bytes], has_ended: Callable[[], bool]) -> IO[bytes]:
+    """A pipe that ends with its process, even if one that escaped us holds it open."""
+    return pipe if sys.platform == "win32" else io.BufferedReader(_Pipe(pipe, has_ended))
+
+
+class _Pipe(io.RawIOBase):
+    def __init__(self, pipe: IO[bytes], has_ended: Callable[[], bool]) -> None:
+        self._pipe, self._has_ended, self._poll = pipe, has_ended, select.poll()
+        self._poll.register(pipe, select.POLLIN)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        while not self._poll.poll(1000 * guard.POLL):
+            if self._has_ended() and not self._poll.poll(0):
+                return 0
+        return os.readv(self._pipe.fileno(), [buffer])
+
+    def close(self) -> None:
+        self._pipe.close()
+        super().close()
 
 
 def exit_words(status: int) -> str:
@@ -66,38 +104,3 @@ def exit_words(status: int) -> str:
         return f"exited with status {status}"
     hint = ", as the system does when memory runs out" if status == KILLED else ""
     return f"was killed by signal {-status} ({signal.strsignal(-status)}){hint}"
-
-
-def end_all(mark: str, leader: int | None = None) -> None:
-    """Those that bear the mark, and their descendants. A process that was forked and never replaced shows the
-    environment that its parent began with, so those are known by the `leader` of their session."""
-
-    def members() -> set[psutil.Process]:
-        found = set()
-        for process in psutil.process_iter():
-            with suppress(psutil.Error, OSError):
-                if (leader and leader in (process.pid, os.getsid(process.pid))) or mark in process.environ():
-                    found |= {process, *process.children(recursive=True)}
-        return set(filter(alive, found))
-
-    def alive(process: psutil.Process) -> bool:
-        with suppress(psutil.Error):
-            return process.status() != psutil.STATUS_ZOMBIE
-        return False
-
-    for attempt in range(5):  # a dying process may start another
-        if not (left := members()):
-            return
-        for last_resort in (attempt > 0, True):
-            for process in left:
-                with suppress(psutil.Error):
-                    process.kill() if last_resort else process.terminate()
-                    process.resume()  # a frozen one hears nothing until then
-            deadline = time.monotonic() + GRACE
-            while (left := set(filter(alive, left))) and time.monotonic() < deadline:
-                time.sleep(0.005)
-
-
-if __name__ == "__main__":
-    sys.stdin.buffer.read()
-    end_all(sys.argv[1])

@@ -11,6 +11,7 @@ from typing import IO, Protocol
 
 import psutil
 
+from hpo.execution.executors import guard
 from hpo.execution.executors.process_tree import exit_words
 from hpo.execution.executors.protocol import OUT_OF_TIME, CutOff
 
@@ -22,10 +23,9 @@ class Started(Protocol):
     """A process and its descendants: a `ProcessTree`, or a `Forked` run."""
 
     @property
-    def pid(self) -> int: ...
-
-    @property
     def stdout(self) -> IO[bytes]: ...
+
+    def roots(self) -> list[psutil.Process]: ...
 
     def wait(self) -> int: ...
 
@@ -58,15 +58,12 @@ class Program:
             raise ChildProcessError(f"The command {exit_words(status)}. It ended:\n{self.tail}")
 
     def freeze(self) -> None:
-        """Each parent before its children, so that none can start another unseen."""
-        with suppress(psutil.Error):
-            fresh = [] if self._exited.is_set() else [psutil.Process(self._started.pid)]
-            while fresh:
-                for process in fresh:
-                    with suppress(psutil.Error):
-                        process.suspend()
-                self._frozen += fresh
-                fresh = [child for child in self._frozen[0].children(recursive=True) if child not in self._frozen]
+        """Until no more are found, since one may start another meanwhile."""
+        while fresh := guard.with_descendants(self._started.roots()).difference(self._frozen):
+            for process in fresh:
+                with suppress(psutil.Error):
+                    process.suspend()
+                self._frozen.append(process)
 
     def thaw(self) -> None:
         while self._frozen:
@@ -78,7 +75,7 @@ class Program:
         times = [0.0]
         for path in self._folder.rglob("*"):
             with suppress(OSError):  # it may be renaming a file just now
-                if path.is_file() and path.name != LOG:
+                if path.is_file() and path.suffix != ".log":
                     times.append(path.stat().st_mtime)
         return max(times)
 

@@ -1,13 +1,28 @@
 """What the tuning loop and an executor say to each other."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
-from hpo.problem.goal import Metrics
+from hpo.problem.goal import Goal, Metrics
+from hpo.problem.objective import Objective
 from hpo.problem.space import Params
 from hpo.storage.records import Remedy, State
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """What a runner is to run, and how."""
+
+    objective: Objective
+    goal: Goal
+    pause: bool = False
+    resumes_itself: bool = False
+    preload: Sequence[str] = ()
+    outlasts_call: bool = False  # the study has a folder, so runs that are still paused at the end are saved
+    ranks: int | None = None
 
 
 @dataclass(frozen=True)
@@ -68,6 +83,7 @@ class Outcome:
     remedy: Remedy | None = None  # for the latest run in its process that could not be saved
     has_saved: bool = False  # whether its process has written any checkpoint
     notices: list[str] = field(default_factory=list)  # for the user
+    is_poisoned: bool = False  # its process may be unable to use its GPU again
 
 
 OUT_OF_TIME = "It was in the middle of an epoch when the timeout and its overtime had passed."
@@ -85,6 +101,9 @@ class Listener(Protocol):
 
     def seconds_left(self, run: int) -> float:
         """Until the run is to be ended, even in the middle of an epoch. Any thread may ask."""
+
+    def seconds_to_timeout(self) -> float:
+        """After it, no run starts."""
 
 
 class Executor(Protocol):

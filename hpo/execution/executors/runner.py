@@ -3,38 +3,23 @@
 import gc
 import math
 import traceback
-from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from hpo.errors import Stop, UsageError
 from hpo.execution.checkpoints.saver import SaveLedger, Saver
-from hpo.execution.executors import global_state
+from hpo.execution.executors import compiling, faults, global_state
 from hpo.execution.executors.command import Command
 from hpo.execution.executors.context import Supervision, TrialContext
 from hpo.execution.executors.eviction import MAX_WAITING, least_promising, most_promising
-from hpo.execution.executors.memory import Headroom, ProgramHeadroom, is_crowded_out
+from hpo.execution.executors.memory import Headroom, ProgramHeadroom
 from hpo.execution.executors.numbering import Numbering
 from hpo.execution.executors.preload import ForkServer
-from hpo.execution.executors.protocol import CutOff, Job, Labelled, Outcome, Reply, Score
-from hpo.problem.goal import Goal
-from hpo.problem.objective import Objective
+from hpo.execution.executors.protocol import Assignment, CutOff, Job, Labelled, Outcome, Reply, Score
 from hpo.storage.records import State
-
-
-@dataclass(frozen=True)
-class Assignment:
-    """What a runner is to run, and how."""
-
-    objective: Objective
-    goal: Goal
-    pause: bool = False
-    resumes_itself: bool = False
-    preload: Sequence[str] = ()
-    outlasts_call: bool = False  # the study has a folder, so runs that are still paused at the end are saved
 
 
 @dataclass
@@ -58,17 +43,20 @@ class Runner:
         self._assignment, self._objective, self._goal = assignment, assignment.objective, assignment.goal
         self._scored, self._seconds_left = scored, seconds_left
         self._capacity = MAX_WAITING if assignment.pause else 0
-        freezes = assignment.pause and isinstance(self._objective.function, Command)
-        self._headroom = ProgramHeadroom() if freezes else Headroom()
-        self._ledger = SaveLedger()
-        self._fork_server = ForkServer(assignment.preload) if assignment.preload else None
+        self._is_here = runs_here(assignment)
+        self._headroom = ProgramHeadroom() if assignment.pause and not self._is_here else Headroom()
+        self._ledger, self._processes = SaveLedger(), ExitStack()
+        self._fork_server = None
+        if assignment.preload:
+            self._fork_server = self._processes.enter_context(closing(ForkServer(assignment.preload)))
+        self._call = self._on_ranks(assignment.ranks) if assignment.ranks else self._objective
         self.paused: dict[int, _Live] = {}
 
     def run(self, job: Job) -> Outcome:
         self._ledger.allow(job)
         live = self.paused.pop(job.run, None) or self._start(job)
         live.reply = Reply.GO_ON
-        with global_state.entered(live.state), live.saver.training():
+        with self._entered(live), live.saver.training():
             try:
                 outcome = self._advance(job.run, live)
             except (Exception, SystemExit) as error:
@@ -80,6 +68,8 @@ class Runner:
             return Outcome(job.run, State.FAILED, str(live.fault), fatal=True)
         if live.fault:
             raise live.fault
+        if self._is_here and faults.has_lost_its_gpu():
+            return self._ledger.annotate(self._poisoned(outcome))
         if outcome.state != State.PAUSED:
             self._headroom.reclaim()
         while self.paused and (len(self.paused) > self._capacity or not self._headroom.enough()):
@@ -90,11 +80,31 @@ class Runner:
         return self._ledger.annotate(outcome)
 
     def close(self) -> None:
-        try:
+        with self._processes:
             self._evict_all(save=self._assignment.outlasts_call)
-        finally:
-            if self._fork_server:
-                self._fork_server.close()
+
+    def _on_ranks(self, count: int) -> Callable[..., Any]:
+        from hpo.execution.executors import ranks  # slow to import, and most searches do without
+
+        if isinstance(self._objective.function, Command):
+            return partial(ranks.launch, self._objective, count)
+        return self._processes.enter_context(closing(ranks.RankedFunction(self._assignment, self._ledger)))
+
+    @contextmanager
+    def _entered(self, live: _Live) -> Iterator[None]:
+        """A run in other processes leaves this one's generators alone, as a search in another thread may use them."""
+        with ExitStack() as stack:
+            if self._is_here:
+                stack.enter_context(global_state.entered(live.state))
+                stack.enter_context(compiling.full_allowance())
+            yield
+
+    def _poisoned(self, outcome: Outcome) -> Outcome:
+        """The waiting runs' state on the GPU is lost too."""
+        outcome.is_poisoned, outcome.evicted = True, list(self.paused)
+        while self.paused:
+            _close(self.paused.popitem()[1])
+        return outcome
 
     @property
     def _waiting(self) -> dict[int, tuple[int, float]]:
@@ -109,7 +119,7 @@ class Runner:
 
         def scores() -> Generator[Any, None, Any]:
             trial = TrialContext(job, report, live.saver, self._objective.function, resumes_itself, live.supervision)
-            result = self._objective(job.params, trial)
+            result = self._call(job.params, trial)
             return (yield from result) if isinstance(result, Iterator) else result
 
         resumes_itself = self._assignment.resumes_itself
@@ -150,7 +160,8 @@ class Runner:
             return Outcome(run, State.INTERRUPTED, str(cause))
         except StopIteration as end:
             return self._finish(run, live, end.value)
-        if not self._capacity or live.fault or not math.isfinite(live.utility) or global_state.in_unswappable_mode():
+        may_pause = self._capacity and not live.fault and math.isfinite(live.utility)
+        if not (may_pause and live.supervision.may_pause()) or global_state.in_unswappable_mode():
             self._set_aside(live)
             return Outcome(run, State.STOPPED)
         if program := live.supervision.program:
@@ -176,12 +187,15 @@ class Runner:
             live.fault = error
 
     def _failure(self, run: int, error: BaseException) -> Outcome:
-        if self.paused and is_crowded_out(error):  # the waiting runs may be to blame: try again alone
+        if self.paused and faults.is_crowded_out(error):  # the waiting runs may be to blame: try again alone
             self._capacity = len(self.paused) // 2
             return Outcome(run, State.INTERRUPTED)
         if isinstance(error, UsageError):
             return Outcome(run, State.FAILED, str(error), fatal=True)
-        return Outcome(run, State.FAILED, describe(error))
+        description = faults.describe(error)
+        return Outcome(
+            run, State.FAILED, description, is_poisoned=self._is_here and faults.is_device_error(description)
+        )
 
     def _evict_all(self, save: bool) -> list[int]:
         """The most promising first, since the room on disk may run out."""
@@ -189,7 +203,7 @@ class Runner:
 
     def _evict(self, run: int, save: bool) -> int:
         live = self.paused.pop(run)
-        with global_state.entered(live.state):
+        with self._entered(live):
             if save:
                 self._set_aside(live)
             _close(live)
@@ -197,6 +211,11 @@ class Runner:
             self._ledger.notices.append(f"A run could not be saved: {live.fault}")
         self._headroom.reclaim()
         return run
+
+
+def runs_here(assignment: Assignment) -> bool:
+    """Whether the user's code runs in the runner's own process."""
+    return not assignment.ranks and not isinstance(assignment.objective.function, Command)
 
 
 def _close(live: _Live) -> None:
@@ -208,12 +227,4 @@ def _close(live: _Live) -> None:
         traceback.print_exc()
     finally:
         live.saver.close()
-
-
-def describe(error: BaseException) -> str:
-    """A traceback that starts at the user's own code."""
-    frames = error.__traceback__
-    package = Path(__file__).parents[2]
-    while frames and frames.tb_next and Path(frames.tb_frame.f_code.co_filename).is_relative_to(package):
-        frames = frames.tb_next
-    return "".join(traceback.format_exception(type(error), error, frames)).rstrip()
+        live.supervision.cleanup.close()

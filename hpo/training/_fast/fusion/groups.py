@@ -6,7 +6,7 @@ import torch
 
 from hpo.training._fast.patterns import has_hooks, is_builtin
 from hpo.training._fast.probe import PROBE_SIZE, ModelTraits, probe
-from hpo.training.devices import free_memory
+from hpo.training.devices import free_memory, has_float64
 from hpo.training.introspection import structure
 from hpo.training.losses import LOSSES
 from hpo.training.runs import TrainingRun
@@ -47,6 +47,8 @@ class FusionGroup:
             return "a gradient check, a stopping rule or distributed training acts on every step"
         if not all(part.on_device for part in (trainer.train, trainer.splits.validation) if part):
             return "the data is not held in tensors on the device"
+        if not has_float64(trainer.device):
+            return "the device has no float64, in which a stack keeps its sums"
         if has_hooks(trainer.model):
             return "the model has hooks"
         dtypes = {p.dtype for p in trainer.loop.optimizer.parameters}

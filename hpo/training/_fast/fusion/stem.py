@@ -73,6 +73,8 @@ class ConvPool(torch.autograd.Function):
 @cache
 def _has_triton(device: torch.device) -> bool:
     """Triton comes with torch's CUDA builds for Linux, and needs a C compiler."""
+    if torch.version.hip:  # ROCm passes for CUDA, but lacks the kernels' tf32x3 products
+        return False
     try:
         import triton
 
