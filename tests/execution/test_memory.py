@@ -1,6 +1,6 @@
 import pytest
 
-from hpo.execution.executors import cgroups, faults
+from hpo.execution.executors import cgroups, symptoms
 from hpo.execution.executors.placement import environments
 
 VERSION_1, VERSION_2 = "4:memory:/job/step\n3:cpu,cpuacct:/job/step\n2:cpuset:/other\n0::/", "0::/job/step"
@@ -75,4 +75,4 @@ def test_workers_share_a_containers_quota_and_not_its_machines_cores(groups, fil
     ],
 )
 def test_a_librarys_failure_to_allocate_is_a_lack_of_memory(words, is_so):
-    assert faults.is_out_of_memory(RuntimeError(words)) == is_so
+    assert symptoms.is_out_of_memory(RuntimeError(words)) == is_so

@@ -28,8 +28,8 @@ def test_the_search_touches_no_gpu_when_its_workers_have_them(monkeypatch):
     for name in ("current_device", "mem_get_info"):
         monkeypatch.setattr(torch.cuda, name, touched)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "7,8,9")
-    objective = make_objective(lambda: nn.Linear(2, 2), DATA, test=DATA)
-    settings = {"direction": "maximize", "trials": 1, "epochs": 1, "repeats": 0, "strategy": "grid"}
+    objective = make_objective(lambda: nn.Linear(2, 2), DATA, test=DATA, batch_size=4)
+    settings = {"direction": "maximize", "trials": 1, "epochs": 1, "repeats": 0, "seed": 0, "strategy": "grid"}
     assert hpo.tune(objective, {"lr": [1.0]}, devices=[2], **settings).best.test_score > 0.5
     with pytest.raises(hpo.UsageError, match="cuda:3.* is not available"):
         hpo.tune(objective, {"lr": [1.0]}, options={"device": "cuda:3"}, **settings)

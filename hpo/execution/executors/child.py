@@ -19,10 +19,10 @@ from typing import Any, NoReturn
 
 from hpo.errors import UsageError
 from hpo.execution.executors import parcel
-from hpo.execution.executors.faults import describe
 from hpo.execution.executors.inherited import Inherited
 from hpo.execution.executors.logs import LoggingSetup
 from hpo.execution.executors.process_tree import KILLED, ProcessTree, exit_words
+from hpo.execution.executors.symptoms import describe
 
 
 class Setup:

@@ -16,9 +16,9 @@ from hpo.errors import Stop, UsageError
 from hpo.execution.checkpoints.saver import NotNow, SaveLedger
 from hpo.execution.executors.child import Died, Process, Ready, Setup
 from hpo.execution.executors.context import TrialContext
-from hpo.execution.executors.faults import RemoteError, is_peer_lost
 from hpo.execution.executors.logs import Logged
 from hpo.execution.executors.protocol import OUT_OF_TIME, CutOff, Job, Labelled, Outcome, Reply
+from hpo.execution.executors.symptoms import RemoteError, is_peer_lost
 from hpo.problem.goal import Metrics
 from hpo.storage.records import State
 

@@ -12,9 +12,9 @@ from hpo.execution.checkpoints.saver import SaveLedger, Saver
 from hpo.execution.executors import global_state
 from hpo.execution.executors.context import TrialContext
 from hpo.execution.executors.eviction import MAX_WAITING, most_promising
-from hpo.execution.executors.faults import describe, is_out_of_memory
 from hpo.execution.executors.memory import Headroom
 from hpo.execution.executors.protocol import Assignment, CutOff, Job, Listener, Outcome, Reply, Score
+from hpo.execution.executors.symptoms import describe, is_out_of_memory
 from hpo.storage.records import State
 
 

@@ -22,7 +22,7 @@ import psutil
 
 GRACE = 2.0  # seconds between asking a process to end and killing it
 POLL = 0.25  # seconds between looks at our parent
-PR_SET_CHILD_SUBREAPER = 36
+PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
 CANNOT_START = 127  # the status that a shell gives
 
 
@@ -80,11 +80,14 @@ def end_all(find: Callable[[], Iterable[psutil.Process]]) -> None:
 
 
 def guard(parent: psutil.Process, mark: str, command: list[str]) -> int:
-    ourselves, adopts = psutil.Process(), _adopt_orphans()
+    ourselves, adopts = psutil.Process(), _prctl(PR_SET_CHILD_SUBREAPER, 1)
     over: queue.SimpleQueue[None] = queue.SimpleQueue()  # safe in a signal handler, which an Event is not
     signal.signal(signal.SIGTERM, lambda *_: over.put(None))
+    options = apart() | {"env": os.environ | {mark: "1"}, "stdin": 0, "stdout": 1, "stderr": 2}
+    if adopts:  # we may be killed along with our parent, as Ray does
+        options["preexec_fn"] = lambda: _prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
     try:
-        program = subprocess.Popen(command, env=os.environ | {mark: "1"}, stdin=0, stdout=1, stderr=2, **apart())
+        program = subprocess.Popen(command, **options)
     except OSError as error:
         print(f"Can't start {command[0]}: {error.strerror}", file=sys.stderr)
         return CANNOT_START
@@ -116,12 +119,13 @@ def guard(parent: psutil.Process, mark: str, command: list[str]) -> int:
     return -9 if program.returncode is None else program.returncode
 
 
-def _adopt_orphans() -> bool:
+def _prctl(option: int, value: int) -> bool:
+    """Whether the system took it."""
     if sys.platform != "linux":
         return False
     import ctypes
 
-    return ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0))) == 0
+    return ctypes.CDLL(None).prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0))) == 0
 
 
 def _leave_with(status: int) -> None:

@@ -1,6 +1,6 @@
 """One run at a time, in the caller's process."""
 
-from hpo.execution.executors import faults
+from hpo.execution.executors import symptoms
 from hpo.execution.executors.protocol import Assignment, Job, Listener
 from hpo.execution.executors.runner import Runner
 
@@ -17,7 +17,7 @@ class Local:
 
     def submit(self, job: Job) -> None:
         outcome = self._runner.run(job)
-        if outcome.is_poisoned and faults.has_lost_its_gpu():
+        if outcome.is_poisoned and symptoms.has_lost_its_gpu():
             outcome.notices.append(
                 "A CUDA error has left this process unable to use its GPU. Start Python again, and set workers=1: "
                 "a worker is replaced after such an error."

@@ -6,8 +6,10 @@ a trial saves a whole model or starts a data loader's processes.
 
 import functools
 import importlib
+import inspect
 import io
 import multiprocessing.spawn
+import operator
 import pickle
 import sys
 from contextlib import ExitStack
@@ -56,6 +58,8 @@ class _Pickler(cloudpickle.Pickler):
         if kind is _Cached and (value.__module__ == "__main__" or "<locals>" in value.__qualname__):
             return _cached, (value.__wrapped__, value.cache_parameters())
         if kind is FunctionType:
+            if value.__module__ == "__main__" and (compiler := _compiler(value)):
+                return operator.call, (compiler, value.__wrapped__)
             self._settle_annotations(value)
         return super().reducer_override(value)
 
@@ -74,6 +78,13 @@ class _Pickler(cloudpickle.Pickler):
             except Exception:
                 self._undo.callback(setattr, function, "__annotate__", function.__annotate__)
                 function.__annotations__ = annotationlib.get_annotations(function, format=annotationlib.Format.STRING)
+
+
+def _compiler(function: Any) -> Any:
+    """What made this function, if `torch.compile` did. That can be pickled, though its result can't."""
+    if getattr(function, "_torchdynamo_wrapper_id", None) != id(function):
+        return None
+    return inspect.getclosurevars(function).nonlocals.get("self")
 
 
 def _cached(function: Any, parameters: dict[str, Any]) -> Any:

@@ -10,7 +10,7 @@ from typing import Any
 
 from hpo.errors import Stop, UsageError
 from hpo.execution.checkpoints import saver
-from hpo.execution.executors import compiling, faults, global_state
+from hpo.execution.executors import compiling, global_state, symptoms
 from hpo.execution.executors.child import Parent, Ready
 from hpo.execution.executors.context import TrialContext
 from hpo.execution.executors.crew import Attach, Begin, Save, Saved, Waiting
@@ -67,13 +67,13 @@ class _Run:
         except UsageError as error:
             self._fault = error
         except (Exception, SystemExit) as error:
-            outcome.state, outcome.error = State.FAILED, faults.describe(error)
+            outcome.state, outcome.error = State.FAILED, symptoms.describe(error)
         finally:
             self._saver.close()
         if self._fault:
             self._parent.say(self._fault)
             outcome.state = State.FAILED
-        outcome.is_poisoned = faults.is_device_error(outcome.error or "") or faults.has_lost_its_gpu()
+        outcome.is_poisoned = symptoms.is_device_error(outcome.error or "") or symptoms.has_lost_its_gpu()
         return self._ledger.annotate(outcome)
 
     def _train(self) -> None:
@@ -151,5 +151,5 @@ class _RankSaver(saver.Saver):
         except (saver.NotNow, UsageError) as error:
             return Saved(error)
         except Exception as error:  # whose class the runner may be unable to load
-            return Saved(faults.RemoteError(repr(error)))
+            return Saved(symptoms.RemoteError(repr(error)))
         return Saved()

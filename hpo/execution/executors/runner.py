@@ -11,7 +11,7 @@ from typing import Any
 
 from hpo.errors import Stop, UsageError
 from hpo.execution.checkpoints.saver import SaveLedger, Saver
-from hpo.execution.executors import compiling, faults, global_state
+from hpo.execution.executors import compiling, global_state, symptoms
 from hpo.execution.executors.command import Command
 from hpo.execution.executors.context import Supervision, TrialContext
 from hpo.execution.executors.eviction import MAX_WAITING, least_promising, most_promising
@@ -68,7 +68,7 @@ class Runner:
             return Outcome(job.run, State.FAILED, str(live.fault), fatal=True)
         if live.fault:
             raise live.fault
-        if self._is_here and faults.has_lost_its_gpu():
+        if self._is_here and symptoms.has_lost_its_gpu():
             return self._ledger.annotate(self._poisoned(outcome))
         if outcome.state != State.PAUSED:
             self._headroom.reclaim()
@@ -187,14 +187,14 @@ class Runner:
             live.fault = error
 
     def _failure(self, run: int, error: BaseException) -> Outcome:
-        if self.paused and faults.is_crowded_out(error):  # the waiting runs may be to blame: try again alone
+        if self.paused and symptoms.is_crowded_out(error):  # the waiting runs may be to blame: try again alone
             self._capacity = len(self.paused) // 2
             return Outcome(run, State.INTERRUPTED)
         if isinstance(error, UsageError):
             return Outcome(run, State.FAILED, str(error), fatal=True)
-        description = faults.describe(error)
+        description = symptoms.describe(error)
         return Outcome(
-            run, State.FAILED, description, is_poisoned=self._is_here and faults.is_device_error(description)
+            run, State.FAILED, description, is_poisoned=self._is_here and symptoms.is_device_error(description)
         )
 
     def _evict_all(self, save: bool) -> list[int]:

@@ -3,6 +3,7 @@
 import builtins
 import multiprocessing
 import os
+import pickle
 import random
 import sys
 import threading
@@ -15,7 +16,7 @@ import pytest
 import torch
 
 import hpo
-from hpo.execution.executors import pool
+from hpo.execution.executors import parcel, pool
 from hpo.execution.executors.child import Died, Ready, Setup
 from hpo.execution.executors.protocol import Job
 
@@ -166,6 +167,12 @@ def test_each_trial_compiles_as_it_would_alone_and_reuses_what_fits(is_tuned, co
         study = search(objective, 7)
         assert torch._dynamo.config.recompile_limit == 3
     assert not failed(study) and study.best.score == (14 if is_tuned else 2) and len(graphs) == compilations
+
+
+def test_a_function_that_the_script_compiled_can_be_sent_to_a_worker():
+    script = {"__name__": "__main__", "torch": torch}
+    exec("@torch.compile(backend='eager')\ndef step(x): return x + torch.compiler.is_compiling()", script)
+    assert pickle.loads(parcel.pack(script["step"]))(torch.ones(())) == 2
 
 
 def test_a_second_search_in_another_thread_is_refused_unless_it_trains_elsewhere():
