@@ -162,6 +162,15 @@ def test_one_ranks_failure_ends_the_rest_and_only_that_trial():
     assert good.score == 3 and (good.dir / "output.rank2.log").read_text() == "I am 2 of 3\n"
 
 
+def test_ranks_that_stall_are_ended_with_the_timeout():
+    def objective(n):
+        time.sleep(600)
+        yield n
+
+    study = search(objective, epochs=2, timeout=1)
+    assert {trial.state for trial in study.trials} == {"interrupted"}
+
+
 def test_the_ranks_end_with_a_search_that_is_killed(script, tmp_path, eventually, processes_here):
     process = script("""
         import os, pathlib, time, hpo

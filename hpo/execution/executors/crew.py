@@ -117,21 +117,22 @@ class Crew:
 
     def gather(self) -> bool:
         """Whether all stand still where rank 0 does."""
-        leader = self._ranks[0]
 
         def have_halted() -> bool:
             return all(rank.waiting for rank in self._ranks)
 
         is_futile = self._habits.scores_alone and not all(rank.scores for rank in self._ranks)
         self._listen(lambda: have_halted() or self._has_ended, 0 if is_futile else self._lag)
-        if not self._has_ended and not all(rank.scores for rank in self._ranks) and not have_halted():
+        if self._has_ended:
+            return False
+        if not have_halted() and not all(rank.scores for rank in self._ranks):
             self._habits.scores_alone = True
             self._ledger.notices.append(
                 "Only rank 0 gives scores, so a stopped run can't be saved or paused. Yield or report on every rank."
             )
-        places = {(rank.scores, rank.waiting.has_returned) for rank in self._ranks if rank.waiting}
-        have_returned = all(has_returned for _, has_returned in places)
-        return bool(leader.waiting) and have_halted() and not self._has_ended and (len(places) == 1 or have_returned)
+        # Ranks that have returned are together, however many scores each gave.
+        places = {"end" if rank.waiting.has_returned else rank.scores for rank in self._ranks if rank.waiting}
+        return have_halted() and len(places) == 1
 
     def release(self) -> bool:
         """Ends the run. Returns whether these processes can serve another, and otherwise ends them too."""
@@ -191,17 +192,18 @@ class Crew:
         while not (condition() or self._has_ended):
             if (seconds := self._trial.supervision.seconds_left()) <= 0:
                 raise CutOff(OUT_OF_TIME)
-            self._listen(lambda: condition() or self._has_ended, min(seconds, 1))
+            self._listen(lambda: condition() or self._has_ended, seconds)
         if self._has_ended:
             raise self._cause()
 
     def _listen(self, until: Callable[[], object], patience: float) -> None:
         deadline = time.monotonic() + patience
         while not until():
-            try:
-                self._handle(*self._inbox.get(timeout=max(deadline - time.monotonic(), 0)))
+            try:  # a second at a time, since Windows hears no Ctrl-C within a wait
+                self._handle(*self._inbox.get(timeout=min(max(deadline - time.monotonic(), 0), 1)))
             except queue.Empty:
-                return
+                if time.monotonic() >= deadline:
+                    return
 
     def _handle(self, rank: _Rank, message: Any) -> None:
         match message:
@@ -245,14 +247,12 @@ class Crew:
         def have_answered() -> bool:
             return all(rank.saved for rank in self._ranks)
 
-        while not (have_answered() or errors() or self._has_ended):
-            self._listen(lambda: have_answered() or errors() or self._has_ended, 1)
+        self._listen(lambda: have_answered() or errors() or self._has_ended, math.inf)
         self._listen(lambda: have_answered() or self._has_ended, self._lag)
-        if not have_answered():  # some wait in a barrier for the one that failed, so the run can't go on
-            self.end(orderly=False)
-            self._listen(lambda: self._has_ended, self._lag)
-            for rank in self._ranks:
-                rank.outcome = Outcome(self._trial.job.run, State.INTERRUPTED, "A rank failed while the run was saved.")
+        for rank in self._ranks:
+            # The others wait in a barrier for one that has failed, so the run can't go on.
+            if not have_answered() and rank.saved and rank.saved.error:
+                rank.outcome = Outcome(self._trial.job.run, State.FAILED, f"Saving failed: {rank.saved.error}")
         if errors() or not have_answered():
             raise next(iter(errors()), NotNow())
 

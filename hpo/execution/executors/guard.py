@@ -83,7 +83,7 @@ def guard(parent: psutil.Process, mark: str, command: list[str]) -> int:
     ourselves, adopts = psutil.Process(), _prctl(PR_SET_CHILD_SUBREAPER, 1)
     over: queue.SimpleQueue[None] = queue.SimpleQueue()  # safe in a signal handler, which an Event is not
     signal.signal(signal.SIGTERM, lambda *_: over.put(None))
-    options = apart() | {"env": os.environ | {mark: "1"}, "stdin": 0, "stdout": 1, "stderr": 2}
+    options: dict[str, Any] = apart() | {"env": os.environ | {mark: "1"}, "stdin": 0, "stdout": 1, "stderr": 2}
     if adopts:  # we may be killed along with our parent, as Ray does
         options["preexec_fn"] = lambda: _prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
     try:

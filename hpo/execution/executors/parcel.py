@@ -14,7 +14,7 @@ import pickle
 import sys
 from contextlib import ExitStack
 from types import FunctionType, ModuleType
-from typing import Any
+from typing import Any, ForwardRef
 
 import cloudpickle
 
@@ -53,6 +53,8 @@ class _Pickler(cloudpickle.Pickler):
             return importlib.import_module, (name,)  # torch.backends.cudnn is of such a class
         if kind is functools.cached_property:  # it holds a lock
             return kind, (value.func,), {"attrname": value.attrname}
+        if kind is ForwardRef:  # in a dataclass's field, it holds the whole scope that it was written in
+            return kind, (value.__forward_arg__,)
         if issubclass(kind, type | FunctionType | _Cached):
             self._note(value)
         if kind is _Cached and (value.__module__ == "__main__" or "<locals>" in value.__qualname__):

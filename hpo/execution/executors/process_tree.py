@@ -5,7 +5,7 @@
 
 import io
 import os
-import select
+import selectors
 import signal
 import subprocess
 import sys
@@ -82,19 +82,20 @@ def until_ended(pipe: IO[bytes], has_ended: Callable[[], bool]) -> IO[bytes]:
 
 class _Pipe(io.RawIOBase):
     def __init__(self, pipe: IO[bytes], has_ended: Callable[[], bool]) -> None:
-        self._pipe, self._has_ended, self._poll = pipe, has_ended, select.poll()
-        self._poll.register(pipe, select.POLLIN)
+        self._pipe, self._has_ended, self._selector = pipe, has_ended, selectors.DefaultSelector()
+        self._selector.register(pipe, selectors.EVENT_READ)
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        while not self._poll.poll(1000 * guard.POLL):
-            if self._has_ended() and not self._poll.poll(0):
+        while not self._selector.select(guard.POLL):
+            if self._has_ended() and not self._selector.select(0):
                 return 0
         return os.readv(self._pipe.fileno(), [buffer])
 
     def close(self) -> None:
+        self._selector.close()
         self._pipe.close()
         super().close()
 
