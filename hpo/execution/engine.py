@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from hpo.execution.races import Basis
+from hpo.problem.discovery import Found, stored_space
 from hpo.problem.goal import Goal, Metrics
 from hpo.problem.settings import Settings
 from hpo.problem.space import Params, Space
-from hpo.problem.values import to_json
 from hpo.search import policy, scheduler
 from hpo.search.recommend import recommend
 from hpo.search.samplers import Proposal
@@ -34,6 +34,8 @@ from hpo.storage.records import Origin, Remedy, Run, State, Trial
 class Engine:
     goal: Goal
     settings: Settings
+    given: Settings  # as the call gave them, without a length that runs have shown
+    _discoveries: int  # how many the table was built on
 
     def __init__(self, store: Backend, report: Callable[[Trial, Any, int | None], None]) -> None:
         self.store, self.folders = store, RunFolders(store.folder)
@@ -49,6 +51,8 @@ class Engine:
 
     def view(self) -> StudyView:
         """The study as this process last read it."""
+        if self._discoveries != self.history.discoveries.count:
+            self._lay_out(self.history.space)
         return self._table.view()
 
     # Calls
@@ -94,13 +98,19 @@ class Engine:
         return call.edits
 
     def use(self, space: Space, goal: Goal, settings: Settings) -> None:
+        self.goal, self.given, self._salt, self.call = goal, settings, 0, self.history.calls[-1]
+        self._lay_out(space)
+
+    def _lay_out(self, space: Space) -> None:
+        """With what runs have found, where the call left its space or its epochs open."""
+        space, self.settings = self.history.discoveries.completed(space, self.given)
         self.history.use(space)
-        self.goal, self.settings, self.early_end, self._salt = goal, settings, None, 0
-        self._table, self.call = TrialTable(self.history, goal, settings), self.history.calls[-1]
+        self._discoveries, self.early_end = self.history.discoveries.count, None
+        self._table = TrialTable(self.history, self.goal, self.settings)
 
     def use_latest_call(self) -> None:
         call = self.history.calls[-1]
-        self.use(Space.from_json(call.space), Goal(call.direction, call.limits), Settings.read(call.settings))
+        self.use(stored_space(call.space), Goal(call.direction, call.limits), Settings.read(call.settings))
 
     def record_device(self) -> None:
         if (device := environment.device()) != self.history.calls[-1].environment["device"]:
@@ -113,10 +123,12 @@ class Engine:
         resources: Callable[[], Resources] = Resources,
         remedy: Remedy | None = None,
         behind: Callable[[], Mapping[int, int]] = dict,
+        overshoot: int = 0,
     ) -> Run | None:
         """Starts or resumes whatever deserves it most: for the search that is under way, and else for an asker.
 
         `remedy` is stored with a rerun. `behind` gives the epochs that each resumable run's checkpoint lacks.
+        `overshoot` epochs are kept for runs that can't be stopped in time.
         """
         with self.journal.lock:
             self.owners.reclaim()
@@ -124,7 +136,7 @@ class Engine:
                 self.sync()
                 self.owners.fence()
                 available, lags = resources(), behind()
-                lag = max(lags.values(), default=0)
+                lag = max(lags.values(), default=0) + overshoot
                 basis = Basis(view := self._planning_view(lag), self.history.changes)
                 step, proposal, self.early_end = policy.decide(view, available, self.early_end)
                 if not step:
@@ -171,7 +183,7 @@ class Engine:
         def build() -> Iterator[events.Event]:
             self.owners.fence()
             if basis.is_current or basis.holds(self._planning_view(behind), step):
-                yield event
+                yield replace(event, reason=step.reason)
 
         return self.history.runs[event.run] if self._commit(build, durable=False) else None
 
@@ -199,9 +211,9 @@ class Engine:
         epochs = self.settings.length(params)
         managed = bool(owner and self.owners.search)
         event = events.RunStarted(len(self.history.runs), number, seed, epochs, step.until, step.repeat, managed)
-        event.owner = owner
+        event.owner, event.reason = owner, step.reason
         if proposal:
-            event.params = {name: to_json(value) for name, value in params.items()}
+            event.params = self.history.space.stored(params)
             event.origin = proposal.origin
         return event
 
@@ -223,6 +235,11 @@ class Engine:
             return build()
 
         self._commit(fenced, durable)
+
+    def learn(self, run: Run, found: Found | None, ending: State | None = None) -> None:
+        """Records what a run has found out about its parameters and its length, if that is news."""
+        if found and self.history.discoveries.is_news(run, found, ending):
+            self._write(run, lambda: self.history.discoveries.news(run, found, ending, self.given))
 
     def score(
         self,

@@ -3,8 +3,9 @@
 from collections import Counter
 
 from hpo.analysis.snapshot import Best, Repeat, Snapshot
+from hpo.problem.goal import numeric
 from hpo.report import reruns
-from hpo.report.words import listing, short
+from hpo.report.words import listing, settings, short
 from hpo.search.view import StudyView
 from hpo.storage.records import State
 
@@ -14,7 +15,7 @@ def tally(view: StudyView) -> str:
     text = str(len(view.trials))
     if states := Counter(trial.state for trial in view.trials).most_common():
         text += f" ({', '.join(f'{number} {state}' for state, number in states)})"
-    if any(len(trial.curve) > 1 for trial in view.trials):
+    if view.spent and any(len(trial.curve) > 1 for trial in view.trials):
         text += f"; {view.spent} epochs"
     return text
 
@@ -41,8 +42,8 @@ def summary_lines(snapshot: Snapshot) -> list[tuple[str, str]]:
 
 
 def _best_lines(best: Best, curve: list[float]) -> list[tuple[str, str]]:
-    score = short(best.score) if list(best.metrics) == ["score"] else listing(best.metrics)
-    lines = [("Best", f"{listing(best.params)} (trial {best.number})")]
+    score = short(best.score) if list(best.metrics) == ["score"] else listing(numeric(best.metrics))
+    lines = [("Best", f"{settings(best.params)} (trial {best.number})")]
     lines.append(("Score" if best.test_score is None else "Validation", score))
     if best.test_score is not None:
         lines.append(("Test", short(best.test_score)))

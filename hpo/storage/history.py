@@ -8,10 +8,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from hpo.problem.discovery import stored_space
 from hpo.problem.goal import Goal
 from hpo.problem.space import Fingerprint, Space, fingerprint
 from hpo.storage import events
-from hpo.storage.records import Origin, Run, State, Trial
+from hpo.storage.discoveries import Discoveries
+from hpo.storage.records import Origin, Run, State, Stint, Trial
 
 
 class History:
@@ -26,6 +28,7 @@ class History:
         self.running: dict[int, Run] = {}
         self.held: dict[int, Run] = {}  # running or paused
         self.owners: dict[str, events.OwnerJoined] = {}  # those that have not left
+        self._hosts: dict[str | None, str | None] = {}  # by owner
         self.departed: set[str] = set()
         self.interrupted: set[int] = set()  # trial numbers
         self.tried: dict[Fingerprint, int] = {}  # the first trial of each configuration
@@ -36,6 +39,7 @@ class History:
         self.changes: list[int] = []  # the trial that each event touched, for those who keep derived tables
         self.recommendation: events.Recommended | None = None  # None when it is out of date
         self.test_scores: dict[int, float] = {}  # by run
+        self.discoveries = Discoveries(self)
 
     def apply(self, event: events.Event) -> None:
         match event:
@@ -45,6 +49,8 @@ class History:
                 self._note_change(self._rescore(event))
             case events.RunNumbered():
                 self.runs[event.run].first = event.first
+            case events.ParamsFound() | events.LengthFound():
+                self._note_change(self.discoveries.apply(event))
             case events.RunStarted():
                 self._note_change(self._start(event))
             case events.RunEnded():
@@ -63,6 +69,7 @@ class History:
                 self.calls[-1].environment["device"] = event.name
             case events.OwnerJoined():
                 self.owners[event.owner] = event
+                self._hosts[event.owner] = event.process.get("host")
             case events.OwnerLeft():
                 for end in self.ends(event.owner, asked=event.lost):
                     self.apply(end)
@@ -94,7 +101,7 @@ class History:
 
     def _begin(self, call: events.CallBegan) -> None:
         if not self.calls:
-            self.space = Space.from_json(call.space)
+            self.space = stored_space(call.space)
         elif _question(call) != _question(self.calls[-1]):
             self.recommendation = None
         self.metric = Goal(call.direction).metric
@@ -107,7 +114,8 @@ class History:
                 raise ValueError("a trial's first run lacks its parameters")
             trial = Trial(event.trial, self.space.restore(event.params), event.origin.value)
             trial._report, trial._folder = self._report, self._folder
-            self.tried.setdefault(fingerprint(trial.params), trial.number)
+            if trial.params:  # several may start before an open space has any
+                self.tried.setdefault(fingerprint(trial.params), trial.number)
             self.trials.append(trial)
         if event.run == len(self.runs):
             run = Run(
@@ -123,6 +131,7 @@ class History:
                 check=event.check,
                 resumed=event.time,
                 remedy=event.remedy,
+                stints=[Stint(event.time, 0, event.reason, self._hosts.get(event.owner))],
             )
             if not run.check:
                 self.trials[run.trial].runs.append(run)
@@ -161,6 +170,10 @@ class History:
 
     def _resume(self, event: events.RunResumed) -> Run:
         run = self.runs[event.run]
+        if run.stints[-1].start != event.time:
+            run.stints[-1].end = run.stints[-1].end or event.time
+            host = self._hosts.get(event.owner or run.owner)
+            run.stints.append(Stint(event.time, len(run.curve), event.reason, host))
         run.state, run.until, run.resumed = State.RUNNING, event.until, event.time
         run.error, run.owner, run.behind = None, event.owner or run.owner, event.behind
         self.interrupted.discard(run.trial)
@@ -171,6 +184,8 @@ class History:
         if event.state == State.INTERRUPTED != run.state:
             run.interruptions += 1
             self.spent -= event.refund
+        # A run that was killed is ended only when somebody notices, so it is known to have run only to its last score.
+        run.stints[-1].end = run.stints[-1].end or (run.resumed if event.state == State.INTERRUPTED else event.time)
         run.state, run.error = event.state, event.error
         if run is self.trials[run.trial].run:
             (self.interrupted.add if run.state == State.INTERRUPTED else self.interrupted.discard)(run.trial)

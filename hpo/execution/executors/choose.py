@@ -66,10 +66,15 @@ class Execution:
     def in_workers(self) -> bool:
         return any(value is not None for value in (self.workers, self.devices, self.trial_timeout, self.ray))
 
+    @property
+    def side_by_side(self) -> bool:
+        """Whether several runs may be alive at once."""
+        return bool(self.pause or self.ray or len(self._environments) > 1)
+
     def describe(self) -> dict[str, str]:
         return {name: str(value) for name, value in asdict(self).items() if value is not None and value is not False}
 
-    def check(self, objective: Objective) -> None:
+    def check(self, objective: Objective, shared: bool) -> None:
         if self.fuse and not objective.hook("fusion"):
             raise UsageError("fuse needs an objective from hpo.training, which can stack models.", "fuse")
         if self.checkpoints and objective.hook("fusion"):
@@ -81,7 +86,7 @@ class Execution:
                 "ranks",
             )
         if isinstance(objective.function, Command):
-            objective.function.check_execution(bool(self.checkpoints), bool(self.preload))
+            objective.function.check_execution(bool(self.checkpoints), bool(self.preload), self.side_by_side or shared)
         elif self.preload:
             raise UsageError("preload is for a command. A function imports its modules only once anyway.", "preload")
 

@@ -6,6 +6,7 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
+from hpo.problem.discovery import Found
 from hpo.problem.goal import Goal, Metrics
 from hpo.problem.objective import Objective
 from hpo.problem.space import Params
@@ -60,6 +61,8 @@ class Score:
     first: int | None = None  # what the objective calls epoch 1
     is_recovered: bool = False
     saves: bool = False  # whether the run expects to be saved if it waits
+    found: Found | None = None
+    may_be_final: bool = False  # it is a first score, from code that is in no loop
 
 
 class Reply(Enum):
@@ -79,10 +82,12 @@ class Outcome:
     error: str | None = None
     metrics: Metrics | None = None  # what the objective returned
     fatal: bool = False  # the objective is unusable, whatever its parameters
+    is_silent: bool = False  # it ended well, but without a score
     evicted: list[int] = field(default_factory=list)  # paused runs that are no longer in memory
     remedy: Remedy | None = None  # for the latest run in its process that could not be saved
     has_saved: bool = False  # whether its process has written any checkpoint
     notices: list[str] = field(default_factory=list)  # for the user
+    found: Found | None = None
     is_poisoned: bool = False  # its process may be unable to use its GPU again
 
 

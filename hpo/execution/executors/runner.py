@@ -9,12 +9,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from hpo.errors import Stop, UsageError
+from hpo.errors import NoScore, Stop, UsageError
 from hpo.execution.checkpoints.saver import SaveLedger, Saver
 from hpo.execution.executors import compiling, global_state, symptoms
 from hpo.execution.executors.command import Command
 from hpo.execution.executors.context import Supervision, TrialContext
 from hpo.execution.executors.eviction import MAX_WAITING, least_promising, most_promising
+from hpo.execution.executors.loops import is_in_a_loop
 from hpo.execution.executors.memory import Headroom, ProgramHeadroom
 from hpo.execution.executors.numbering import Numbering
 from hpo.execution.executors.preload import ForkServer
@@ -68,6 +69,7 @@ class Runner:
             return Outcome(job.run, State.FAILED, str(live.fault), fatal=True)
         if live.fault:
             raise live.fault
+        outcome.found = live.supervision.found
         if self._is_here and symptoms.has_lost_its_gpu():
             return self._ledger.annotate(self._poisoned(outcome))
         if outcome.state != State.PAUSED:
@@ -138,7 +140,9 @@ class Runner:
                 live.numbering.advance(label, live.saver.restored)
                 epoch, first = live.numbering.epoch, live.numbering.first
                 live.saver.before_score(epoch)
-                live.reply = self._scored(Score(run, metrics, epoch, first, is_recovered, live.saver.saves))
+                saves, found = live.saver.saves, live.supervision.found
+                may_be_final = epoch == 1 and not is_in_a_loop(live.scores)
+                live.reply = self._scored(Score(run, metrics, epoch, first, is_recovered, saves, found, may_be_final))
                 if live.reply is Reply.GO_ON:
                     live.saver.against_a_crash()
             except Exception as error:
@@ -154,6 +158,7 @@ class Runner:
                 if live.reply is not Reply.GO_ON:  # the objective caught Stop, and trained on
                     return Outcome(run, State.STOPPED)
                 self._pass_on(run, live, score)
+            self._catch_up(run, live)
         except Stop:
             return Outcome(run, State.STOPPED)
         except CutOff as cause:
@@ -170,6 +175,14 @@ class Runner:
             live.saver.against_a_crash()
         live.state, self.paused[run] = global_state.GlobalState(), live
         return Outcome(run, State.PAUSED)
+
+    def _catch_up(self, run: int, live: _Live) -> None:
+        """A program doesn't wait for its verdict. What it has trained meanwhile is scored, and counts."""
+        verdict = live.reply
+        while not live.fault and math.isfinite(live.utility) and live.supervision.has_run_on():
+            live.reply = Reply.GO_ON
+            self._pass_on(run, live, next(live.scores))
+            live.reply = verdict
 
     def _finish(self, run: int, live: _Live, value: Any) -> Outcome:
         if live.reply is not Reply.GO_ON:  # the objective caught Stop, and returned
@@ -190,6 +203,8 @@ class Runner:
         if self.paused and symptoms.is_crowded_out(error):  # the waiting runs may be to blame: try again alone
             self._capacity = len(self.paused) // 2
             return Outcome(run, State.INTERRUPTED)
+        if isinstance(error, NoScore):
+            return Outcome(run, State.FAILED, str(error), is_silent=True)
         if isinstance(error, UsageError):
             return Outcome(run, State.FAILED, str(error), fatal=True)
         description = symptoms.describe(error)
