@@ -162,6 +162,14 @@ def test_one_ranks_failure_ends_the_rest_and_only_that_trial():
     assert good.score == 3 and (good.dir / "output.rank2.log").read_text() == "I am 2 of 3\n"
 
 
+def test_a_lone_score_is_final_as_it_is_without_ranks():
+    def objective(n, trial):
+        trial.report(n)
+
+    alone, ranked = (search(objective, epochs=4, min_epochs=1, ranks=ranks) for ranks in (None, 2))
+    assert [(t.state, t.curve) for t in ranked.trials] == [(t.state, t.curve) for t in alone.trials]
+
+
 def test_ranks_that_stall_are_ended_with_the_timeout():
     def objective(n):
         time.sleep(600)

@@ -28,6 +28,7 @@ class Supervision:
     environment: dict[str, str] = field(default_factory=dict)  # for that program
     found: Found | None = None
     has_run_on: Callable[[], bool] = lambda: False  # whether its next score or its end has come, although it is to stop
+    gave_score_in_no_loop: bool = False  # as only the ranks that run the objective can see
     may_pause: Callable[[], bool] = lambda: True
     cleanup: ExitStack = field(default_factory=ExitStack)  # for when the run is over, and has been saved
 

@@ -19,6 +19,7 @@ from hpo.execution.executors.context import TrialContext
 from hpo.execution.executors.logs import Logged
 from hpo.execution.executors.protocol import OUT_OF_TIME, CutOff, Job, Labelled, Outcome, Reply
 from hpo.execution.executors.symptoms import RemoteError, is_peer_lost
+from hpo.problem.discovery import Found
 from hpo.problem.goal import Metrics
 from hpo.storage.records import State
 
@@ -47,6 +48,8 @@ class Waiting:
     metrics: Metrics | None
     label: Any = None
     has_returned: bool = False
+    found: Found | None = None
+    is_in_no_loop: bool = False
 
 
 @dataclass(frozen=True)
@@ -106,6 +109,7 @@ class Crew:
             self._await(lambda: leader.waiting)
             said = leader.waiting
             assert said
+            trial.supervision.found, trial.supervision.gave_score_in_no_loop = said.found, said.is_in_no_loop
             if said.has_returned:
                 break
             self._lag = max(LAG, time.monotonic() - started)
@@ -265,6 +269,7 @@ class Crew:
 
         self._listen(lambda: not _is_consequence(causes()[0]), STRAGGLING)
         number, outcome = causes()[0]
+        self._trial.supervision.found = outcome.found
         if outcome.state == State.STOPPED:
             return Stop()
         if outcome.state == State.INTERRUPTED:

@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Generator, Iterator
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,9 @@ from hpo.errors import Stop, UsageError
 from hpo.execution.checkpoints import saver
 from hpo.execution.executors import compiling, global_state, symptoms
 from hpo.execution.executors.child import Parent, Ready
-from hpo.execution.executors.context import TrialContext
+from hpo.execution.executors.context import Supervision, TrialContext
 from hpo.execution.executors.crew import Attach, Begin, Save, Saved, Waiting
+from hpo.execution.executors.loops import is_in_a_loop
 from hpo.execution.executors.memory import Headroom
 from hpo.execution.executors.program import LOG
 from hpo.execution.executors.protocol import Assignment, CutOff, Job, Outcome, Reply
@@ -52,6 +54,7 @@ class _Run:
         self._assignment, self._job, self._parent, self._is_leader = assignment, job, parent, is_leader
         self._ledger = saver.SaveLedger()
         self._saver = _RankSaver(job, self._ledger, parent)
+        self._supervision, self._training = Supervision(), self._objective()
         self._scores, self._is_stopped = 0, False
         self._fault: UsageError | None = None  # ours, not the objective's, though raised beneath it
 
@@ -74,32 +77,28 @@ class _Run:
             self._parent.say(self._fault)
             outcome.state = State.FAILED
         outcome.is_poisoned = symptoms.is_device_error(outcome.error or "") or symptoms.has_lost_its_gpu()
+        outcome.found = self._supervision.found
         return self._ledger.annotate(outcome)
 
-    def _train(self) -> None:
-        assignment = self._assignment
+    def _objective(self) -> Generator[Any, None, Any]:
+        objective, resumes_itself = self._assignment.objective, self._assignment.resumes_itself
         trial = TrialContext(
-            self._job, self._report, self._saver, assignment.objective.function, assignment.resumes_itself
+            self._job, self._report, self._saver, objective.function, resumes_itself, self._supervision
         )
-        result = assignment.objective(self._job.params, trial)
-        if isinstance(result, Iterator):
-            result = self._exhaust(result)
+        result = objective(self._job.params, trial)
+        return (yield from result) if isinstance(result, Iterator) else result
+
+    def _train(self) -> None:
+        try:
+            with closing(self._training):
+                while True:
+                    self._report(next(self._training))
+        except StopIteration as end:
+            result = end.value
         if not self._is_stopped:  # or the objective caught Stop, and returned
             has_scores = self._scores or self._saver.restored
             is_given = self._is_leader and not (result is None and has_scores)
-            self._wait(Waiting(assignment.goal.read(result) if is_given else None, has_returned=True))
-
-    def _exhaust(self, scores: Iterator[Any]) -> Any:
-        def delegate() -> Generator[Any, None, Any]:
-            return (yield from scores)
-
-        with closing(delegate()) as generator:
-            while True:
-                try:
-                    score = next(generator)
-                except StopIteration as end:
-                    return end.value
-                self._report(score)
+            self._wait(Waiting(self._assignment.goal.read(result) if is_given else None, has_returned=True))
 
     def _report(self, score: Any, epoch: int | None = None) -> None:
         if not self._is_stopped:
@@ -110,12 +109,14 @@ class _Run:
             except UsageError as error:
                 self._fault, self._is_stopped = error, True
             else:
-                self._wait(Waiting(metrics, epoch))
+                self._wait(
+                    Waiting(metrics, epoch, is_in_no_loop=self._scores == 1 and not is_in_a_loop(self._training))
+                )
         if self._is_stopped:
             raise Stop
 
     def _wait(self, waiting: Waiting) -> None:
-        self._parent.say(waiting)
+        self._parent.say(replace(waiting, found=self._supervision.found))
         while isinstance(order := self._parent.hear(), Save):
             self._parent.say(self._saver.write_part(order.folder, final=waiting.has_returned))
         self._is_stopped = order is not Reply.GO_ON

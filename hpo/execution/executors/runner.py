@@ -141,7 +141,7 @@ class Runner:
                 epoch, first = live.numbering.epoch, live.numbering.first
                 live.saver.before_score(epoch)
                 saves, found = live.saver.saves, live.supervision.found
-                may_be_final = epoch == 1 and not is_in_a_loop(live.scores)
+                may_be_final = epoch == 1 and (live.supervision.gave_score_in_no_loop or not is_in_a_loop(live.scores))
                 live.reply = self._scored(Score(run, metrics, epoch, first, is_recovered, saves, found, may_be_final))
                 if live.reply is Reply.GO_ON:
                     live.saver.against_a_crash()
