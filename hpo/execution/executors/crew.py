@@ -16,7 +16,7 @@ from hpo.errors import Stop, UsageError
 from hpo.execution.checkpoints.saver import NotNow, SaveLedger
 from hpo.execution.executors.child import Died, Process, Ready, Setup
 from hpo.execution.executors.context import TrialContext
-from hpo.execution.executors.logs import Logged
+from hpo.execution.executors.logs import ForwardedRecord
 from hpo.execution.executors.protocol import OUT_OF_TIME, CutOff, Job, Labelled, Outcome, Reply
 from hpo.execution.executors.symptoms import RemoteError, is_peer_lost
 from hpo.problem.discovery import Found
@@ -211,7 +211,7 @@ class Crew:
 
     def _handle(self, rank: _Rank, message: Any) -> None:
         match message:
-            case Logged():
+            case ForwardedRecord():
                 message.handle()
             case Ready(error=None):
                 rank.is_ready = True

@@ -21,7 +21,7 @@ Say = Callable[[Any], None]
 
 
 @dataclass(frozen=True)
-class Logged:
+class ForwardedRecord:
     """A record, on its way to the handlers of `logger`."""
 
     logger: str
@@ -84,7 +84,7 @@ class _Forwarder(logging.Handler):
             self.format(record)  # this leaves the text of its exception in the record
             fields = vars(record) | {"msg": record.getMessage(), "args": None, "exc_info": None}
             plain = {k: v if type(v) in (str, int, float, bool, type(None)) else str(v) for k, v in fields.items()}
-            self._say(Logged(self._logger, plain))
+            self._say(ForwardedRecord(self._logger, plain))
         except Exception:
             self.handleError(record)
 

@@ -12,7 +12,7 @@ from typing import Any, Protocol
 
 from hpo.errors import UsageError
 from hpo.execution.executors.child import Died, Ready, Setup
-from hpo.execution.executors.logs import Logged
+from hpo.execution.executors.logs import ForwardedRecord
 from hpo.execution.executors.protocol import OUT_OF_TIME, Assignment, Job, Listener, Outcome, Score
 from hpo.storage.records import State
 
@@ -147,7 +147,7 @@ class Pool:
                 worker.ready, self._failed_starts = True, 0
             case Ready(error=error):
                 raise UsageError(f"a worker could not load the objective:\n{error}", "workers")
-            case Logged():
+            case ForwardedRecord():
                 message.handle()
             case Score():
                 worker.epoch = message.epoch

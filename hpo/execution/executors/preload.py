@@ -51,7 +51,7 @@ class ForkServer:
 
     def fork(self, arguments: Sequence[str], folder: Path, environment: dict[str, str]) -> "Forked":
         interpreter, script = split(arguments)
-        if not self._tree or self._tree.has_ended:
+        if not self._tree or self._has_died():
             self.close()
             home = folder if script[0] == "-m" else (folder / script[0]).resolve().parent
             self._start([*interpreter, fork_server.__file__, str(home), *self._modules], folder, environment)
@@ -66,6 +66,12 @@ class ForkServer:
             with suppress(subprocess.TimeoutExpired):
                 tree.wait(1)
             tree.end()
+
+    def _has_died(self) -> bool:
+        """Its socket shows that at once, while its guard may still be ending what it left."""
+        with suppress(BlockingIOError):
+            return not self._control.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT)
+        return False
 
     def _start(self, command: list[str], folder: Path, environment: dict[str, str]) -> None:
         self._control, theirs = socket.socketpair()
