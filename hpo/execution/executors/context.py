@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -24,8 +25,12 @@ class Supervision:
     seconds_left: Callable[[], float] = lambda: math.inf
     fork_server: ForkServer | None = None
     program: Program | None = None  # once it has started
+    environment: dict[str, str] = field(default_factory=dict)  # for that program
     found: Found | None = None
     has_run_on: Callable[[], bool] = lambda: False  # whether its next score or its end has come, although it is to stop
+    gave_score_in_no_loop: bool = False  # as only the ranks that run the objective can see
+    may_pause: Callable[[], bool] = lambda: True
+    cleanup: ExitStack = field(default_factory=ExitStack)  # for when the run is over, and has been saved
 
 
 class TrialContext:
