@@ -61,6 +61,7 @@ def tune(
     same_problem: bool = False,
     workers: int | None = None,
     devices: Devices | None = None,
+    ranks: int | None = None,
     trial_timeout: float | None = None,
     ray: str | Mapping[str, Any] | None = None,
     fuse: bool | int = False,
@@ -81,7 +82,7 @@ def tune(
     settings |= {"strategy": strategy, "initial": initial, "epsilon": epsilon, "classic": classic}
     check_budget(settings, timeout)
     timeout = None if timeout is None else float(timeout)
-    execution = Execution(pause, workers, devices, trial_timeout, ray, fuse, checkpoints, checkpoint_gb, preload)
+    execution = Execution(pause, workers, devices, trial_timeout, ray, fuse, checkpoints, checkpoint_gb, preload, ranks)
     flag("progress", progress)
     flag("same_problem", same_problem)
     if not isinstance(callbacks, list | tuple) or not all(map(callable, callbacks)):

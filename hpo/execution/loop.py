@@ -213,6 +213,9 @@ class Loop:
         time_only = Resources(self._deadline - time.monotonic(), self._timeout)
         return clock.seconds_left(self._history.runs[run_id], time_only)
 
+    def seconds_to_timeout(self) -> float:
+        return self._deadline - time.monotonic()
+
     def ended(self, outcome: Outcome) -> None:
         if self._signals:  # whatever the objective made of the interrupt, its run was not whole
             raise KeyboardInterrupt

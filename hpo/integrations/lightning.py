@@ -13,6 +13,7 @@ from hpo.errors import Stop, UsageError
 from hpo.execution.checkpoints import state
 from hpo.execution.checkpoints.saver import NotNow
 from hpo.integrations.monitor import Monitor
+from hpo.signatures import signature
 from hpo.study import Study
 from hpo.tune import tune as native_tune
 
@@ -50,9 +51,9 @@ def tune(
         own.fit(module(**params), *data, ckpt_path=report.checkpoint())
 
     # The space is checked against the module's arguments, and an edit to the module is an edit to the objective.
-    takes = [*inspect.signature(module).parameters.values(), inspect.signature(objective).parameters["trial"]]
-    signature = inspect.Signature(sorted(takes, key=lambda argument: argument.kind))
-    vars(objective).update(__wrapped__=module, __signature__=signature)
+    takes = [*signature(module).parameters.values(), signature(objective).parameters["trial"]]
+    combined = inspect.Signature(sorted(takes, key=lambda argument: argument.kind))
+    vars(objective).update(__wrapped__=module, __signature__=combined)
     limits = ["max_epochs", "max_steps", "val_check_interval", "check_val_every_n_epoch", "accumulate_grad_batches"]
     vars(objective).update(identity={name: str(getattr(trainer, name)) for name in limits} | {"monitor": str(monitor)})
     return native_tune(objective, space, **arguments)

@@ -19,6 +19,7 @@ from hpo.problem.objective import Objective
 from hpo.problem.settings import Settings
 from hpo.problem.space import Params, Space
 from hpo.problem.values import to_json
+from hpo.signatures import signature
 from hpo.study import Study
 from hpo.tune import tune as native_tune
 
@@ -72,7 +73,7 @@ def _direction(given: Any) -> Direction:
 
 def _require_trial_first(function: Any) -> None:
     try:
-        inspect.signature(function).bind_partial("the trial")
+        signature(function).bind_partial("the trial")
     except TypeError:
         raise UsageError(
             f"objective must be a function that takes the trial (got {function!r}).", "objective"

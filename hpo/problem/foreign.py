@@ -7,6 +7,7 @@ from typing import Any
 
 from hpo.errors import UsageError
 from hpo.problem.objective import Objective
+from hpo.signatures import signature
 
 FOR_OPTUNA = (
     "this objective looks written for Optuna: it gets its parameters from the trial. It runs unchanged, with no "
@@ -20,7 +21,7 @@ def refuse_optuna(objective: Callable[..., Any], space: Any) -> None:
         return
     arguments: Mapping[str, inspect.Parameter] = {}
     with suppress(TypeError, ValueError):  # it is no function, which a later check explains
-        arguments = inspect.signature(objective).parameters
+        arguments = signature(objective).parameters
     names = {*space, "config"} if isinstance(space, Mapping) else {"config"}
     if any(name in names or argument.kind is argument.VAR_KEYWORD for name, argument in arguments.items()):
         return

@@ -1,10 +1,11 @@
 """A user's function of the parameters, such as a run's length or a constraint."""
 
 from collections.abc import Callable, Collection
-from inspect import Parameter, signature
+from inspect import Parameter
 from typing import Any
 
 from hpo.problem.space import Params
+from hpo.signatures import signature
 
 
 class Formula:

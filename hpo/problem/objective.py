@@ -13,6 +13,7 @@ from hpo.problem.parameters import Choice, holds_a_range
 from hpo.problem.settings import Epochs, Settings
 from hpo.problem.space import Params, Space
 from hpo.problem.values import copied
+from hpo.signatures import signature
 
 CONFIG = "config"  # the argument that gets all the parameters as one dict
 
@@ -32,7 +33,7 @@ class Objective:
             self.options, self._leading = fixed | self.options, function.args + self._leading
             function = function.func
         self.function, self._space = function, space
-        arguments = inspect.signature(functools.partial(function, *self._leading)).parameters
+        arguments = signature(functools.partial(function, *self._leading)).parameters
         self._takes_trial = "trial" in arguments
         self._named = {n: a for n, a in arguments.items() if a.kind in (a.POSITIONAL_OR_KEYWORD, a.KEYWORD_ONLY)}
         self._takes_any = any(argument.kind is argument.VAR_KEYWORD for argument in arguments.values())

@@ -1,11 +1,11 @@
 """A study as JSON or CSV."""
 
-from enum import Enum
 import csv
 import dataclasses
 import io
 import json
 import math
+from enum import Enum
 from typing import Any
 
 from hpo.analysis.snapshot import Snapshot

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset, IterableDataset, Subset, TensorDataset, default_collate
 
-from hpo.training.devices import find_device, free_memory
+from hpo.training.devices import find_device, free_memory, moved, precise
 
 Batch = tuple[Tensor, Tensor]
 
@@ -70,7 +70,7 @@ class Examples:
         """Tensors move to the device now if they fit with room to spare, and otherwise batch by batch."""
         source = self.source
         if isinstance(source, tuple) and (device.type == "cpu" or source[0].nbytes < free_memory(device) / 2):
-            source = source[0].to(device), source[1].to(device)
+            source = moved(source[0], device), moved(source[1], device)
         return replace(self, source=source, device=device)
 
     def split(self, fraction: float) -> tuple["Examples", "Examples"]:
@@ -95,7 +95,7 @@ class Examples:
             x, y = (tensor.index_select(0, rows.to(tensor.device)) for tensor in self.source)
         else:
             x, y = _collate(self.source, rows.tolist())
-        x, y = x.to(self.device), y.to(self.device)
+        x, y = moved(x, self.device), moved(y, self.device)
         if self.standardize:
             x = self.standardize(x)
         if x.is_floating_point() or x.dtype == torch.uint8:  # other integers may be an embedding's indices
@@ -164,7 +164,7 @@ def fit_standardize(examples: Examples) -> Standardize:
     dtype = torch.promote_types(origin.dtype, torch.float32)
     dims = [0, *range(2, origin.ndim)] if origin.ndim >= 4 else [0]
     # Sums are taken about one example's value, so a large offset costs no precision and a constant gives 0.
-    origin = origin.double().amax(dims, keepdim=True)
+    origin = precise(origin).amax(dims, keepdim=True)
     first_moment, second_moment = torch.zeros_like(origin), torch.zeros_like(origin)
     for x, _ in examples.batches():
         shifted = x - origin

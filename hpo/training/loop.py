@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
+from hpo.training.devices import precise
 from hpo.training.optimizer import Optimizer
 from hpo.training.settings import TrainingSettings
 from hpo.training.stopping import LearningCurves
@@ -39,7 +40,7 @@ class GradientDescent:
             optimizer.zero_grad()
             loss, size = backward(batch)
             # Reading a GPU's loss would stall it, so there divergence shows at the end of the epoch.
-            total += size * (loss.item() if loss.is_cpu else loss.detach().double())
+            total += size * (loss.item() if loss.is_cpu else precise(loss.detach()))
             seen += size
             if loss.is_cpu and not math.isfinite(total):
                 break

@@ -8,6 +8,7 @@ from torch.nn import functional as F
 
 from hpo.checks import nonfatal, one_of
 from hpo.training.data import Examples
+from hpo.training.devices import precise
 from hpo.training.introspection import structure
 
 Loss = Callable[[Tensor, Tensor], Tensor]  # (outputs, targets) -> the mean over the batch
@@ -68,11 +69,11 @@ def accuracy(outputs: Tensor, targets: Tensor) -> Tensor:
     """The share of right answers, from a logit per class or a single logit for yes."""
     if outputs.numel() == len(outputs):
         predicted, actual = outputs > 0, shaped_like(outputs, targets) > 0.5
-        return (predicted == actual).double().mean()
+        return precise(predicted == actual).mean()
     if outputs.shape == targets.shape:
         raise ValueError("Accuracy needs one class label per output. Pass metric='loss', or a function.")
     labelled = targets >= 0  # PyTorch marks padding with a negative label
-    return (outputs.argmax(1) == targets).sum().double() / labelled.sum().clamp(min=1)
+    return precise((outputs.argmax(1) == targets).sum()) / labelled.sum().clamp(min=1)
 
 
 def find_loss(loss: str | Loss | None, examples: Examples) -> Loss:

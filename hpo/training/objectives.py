@@ -7,11 +7,14 @@ from inspect import Parameter
 from pathlib import Path
 from typing import Any, Protocol, cast
 
+import torch
 from torch import nn
 
 from hpo.checks import nonfatal, one_of
+from hpo.signatures import signature
 from hpo.training._fast import Fusion
 from hpo.training.data import Splits
+from hpo.training.devices import off_the_gpu
 from hpo.training.fitting import for_raw_inputs
 from hpo.training.losses import Loss
 from hpo.training.runs import Recipe, TrialLike
@@ -42,11 +45,16 @@ def as_objective(plan: Callable[..., Recipe]) -> TrainingObjective:
             yield from fusion.epoch([run])
         fusion.finish(run)
 
+    def elsewhere(arguments: dict[str, Any]) -> dict[str, Any]:
+        if "device" not in parameters:
+            return arguments
+        return arguments | {"device": off_the_gpu(arguments.get("device", parameters["device"].default))}
+
     def check(**options: Any) -> None:
         with nonfatal():
             for name in options:
                 one_of("An option", name, parameters, exact=True)
-        plan(**{"lr": 1.0, **options})  # lr is required but usually tuned, so any valid one stands in
+        plan(**{"lr": 1.0, **elsewhere(options)})  # lr is required but usually tuned, so any valid one stands in
 
     def load(folder: str | Path, **arguments: Any) -> nn.Module:
         run = fusion.start(None, **arguments)
@@ -54,14 +62,14 @@ def as_objective(plan: Callable[..., Recipe]) -> TrainingObjective:
         return for_raw_inputs(run.trainer.model, run.trainer.train.standardize)
 
     def test(folder: str | Path, **arguments: Any) -> float:
-        run = fusion.start(None, **arguments)
+        run = fusion.start(None, **arguments if torch.cuda.is_initialized() else elsewhere(arguments))
         run.restore(folder)
         return run.score(run.trainer.splits.test)
 
     fusion = Fusion(plan)
-    parameters = inspect.signature(plan).parameters
-    signature = inspect.Signature([*parameters.values(), Parameter("trial", Parameter.KEYWORD_ONLY, default=None)])
-    vars(objective).update(__signature__=signature, fusion=fusion, check=check, load=load, test=test)
+    parameters = signature(plan).parameters
+    with_trial = inspect.Signature([*parameters.values(), Parameter("trial", Parameter.KEYWORD_ONLY, default=None)])
+    vars(objective).update(__signature__=with_trial, fusion=fusion, check=check, load=load, test=test)
     return cast(TrainingObjective, objective)
 
 
@@ -87,7 +95,7 @@ def make_objective(
         raise ValueError("An objective needs validation data to score. Pass it, or a fraction such as 0.2.")
     training = {name: p.default for name, p in inspect.signature(TrainingSettings).parameters.items()}
     training |= {"momentum": 0.9, "epochs": None, "seed": None, "stop": None, "device": "auto"}
-    factory_parameters = inspect.signature(factory).parameters.values()
+    factory_parameters = signature(factory).parameters.values()
     factory_defaults = {
         p.name: p.default for p in factory_parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)
     }

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from hpo.training import distributed
 from hpo.training.backprop import Autograd, Backprop
 from hpo.training.data import Batch, Examples, Splits
-from hpo.training.devices import RandomStream, run_state
+from hpo.training.devices import RandomStream, has_float64, precise, run_state
 from hpo.training.gradcheck import GradientCheck, check_backward
 from hpo.training.introspection import has_batch_norm
 from hpo.training.loop import GradientDescent
@@ -37,6 +37,10 @@ class Trainer:
         if settings.stop.needs_validation and splits.validation is None:
             raise ValueError("The gap and patience rules need validation data. Pass validation=0.2, say.")
         self.settings, self.device = settings, splits.train.device
+        if not has_float64(self.device) and (
+            settings.check_gradient or next(model.parameters()).dtype == torch.float64
+        ):
+            raise ValueError(f"{self.device.type} has no float64, which this model or check_gradient needs. Use cpu.")
         self.model = model.to(self.device)
         self.splits = splits.with_format(dtype=next(model.parameters()).dtype)
         self.train = self.splits.train
@@ -101,7 +105,7 @@ class Trainer:
                 return float(metric(torch.cat(outputs), torch.cat(targets)))
             if metric in (cross_entropy, accuracy) and may_ignore_labels(examples):
                 return _mean_over_labels(metric, predictions)
-            total = sum(metric(outputs, y).double() * len(y) for outputs, y in predictions)
+            total = sum(precise(metric(outputs, y)) * len(y) for outputs, y in predictions)
         return float(total) / len(examples)
 
     def state_dict(self) -> dict[str, Any]:
@@ -182,6 +186,6 @@ class Trainer:
 
 def _mean_over_labels(metric: Loss, predictions: Iterable[tuple[Tensor, Tensor]]) -> float:
     """Each batch weighs as much as the labels in it that are not ignored."""
-    parts = [(metric(outputs, y).double(), counted(y)) for outputs, y in predictions]
+    parts = [(precise(metric(outputs, y)), counted(y)) for outputs, y in predictions]
     means, counts = (torch.stack(column) for column in zip(*parts, strict=True))
     return float((means * counts)[counts > 0].sum() / counts.sum())

@@ -87,7 +87,7 @@ class Saver:
         from hpo.execution.checkpoints import audit, state
 
         state.check(objects)
-        if folder := self.attach(partial(state.save, objects)):
+        if folder := self.attach(partial(state.save, objects), is_users):
             try:
                 state.restore(objects, folder)
                 state.restore_generators(folder)
@@ -95,16 +95,16 @@ class Saver:
                 self._checkpoints.keep_only(None)
                 self._ledger.notices.append(f"A checkpoint could not be restored, so its run starts again: {error!r}")
                 raise CutOff("Its checkpoint could not be restored.") from error
-        self._is_users, self._is_optional = is_users, not is_users
+        self._is_optional = not is_users
         if is_users:
             self._audit = audit.Audit(objects, resumed=bool(folder))
             self._audit.watch(self._hooks)
         return self._epoch
 
-    def attach(self, save: Save) -> Path | None:
+    def attach(self, save: Save, is_users: bool = False) -> Path | None:
         """From now on `save` fills each checkpoint's folder. Returns the one to go on from, which the caller loads."""
-        if self._save or self._epoch:
-            raise UsageError("a run takes one call of checkpoint, before its first score. Name all of its state there.")
+        self._require_unattached()
+        self._is_users = is_users
         latest = self._checkpoints.latest(self._job.start) if self._job.start else None
         self._save, self._latest = save, latest if latest and latest.is_whole() else None
         if self._job.start and not self._latest:
@@ -167,12 +167,22 @@ class Saver:
         self._hooks.close()
         self._save = self._audit = None
 
+    def _require_unattached(self) -> None:
+        if self._save or self._epoch:
+            raise UsageError("a run takes one call of checkpoint, before its first score. Name all of its state there.")
+
+    def _is_exact(self) -> bool:
+        """Whether the run could go on exactly from here. If not, the ledger learns why."""
+        if not self._audit or self._audit.may_save:
+            return True
+        self._ledger.remedy = Remedy.STEP_FIRST
+        if self._audit.steps_late:
+            self._ledger.notices.append("Runs are not saved, as a scheduler steps after the score. Step it before.")
+        return False
+
     def _write(self, final: bool = False, sync: bool = False) -> None:
         ledger, replaced = self._ledger, self._size
-        if self._audit and not self._audit.may_save and not final:
-            ledger.remedy = Remedy.STEP_FIRST
-            if self._audit.steps_late:
-                ledger.notices.append("Runs are not saved, as a scheduler steps after the score. Step it before.")
+        if not (final or self._is_exact()):
             return
         if ledger.room < max(replaced or ledger.largest, 1):
             ledger.remedy = Remedy.DISK

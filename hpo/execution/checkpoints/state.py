@@ -1,5 +1,6 @@
 """What a checkpoint holds: a file for each object, and the global generators. All load with `weights_only`."""
 
+import os
 import random
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
@@ -28,7 +29,14 @@ def check(objects: Sequence[Any]) -> None:
             )
 
 
+def own_part(folder: Path) -> Path:
+    """Under `ranks`, each has its own generators, and may hold its own shard of a model."""
+    rank = os.environ.get("HPO_RANK", "0")
+    return folder if rank == "0" else folder / f"rank{rank}"
+
+
 def save(objects: Sequence[Any], folder: Path) -> None:
+    folder = own_part(folder)
     for i, each in enumerate(objects):
         torch.save(_state(each), folder / f"{i}.pt")
         with _numpy_allowed():
@@ -37,6 +45,7 @@ def save(objects: Sequence[Any], folder: Path) -> None:
 
 
 def restore(objects: Sequence[Any], folder: Path) -> None:
+    folder = own_part(folder)
     for i, (each, (training, trainable)) in enumerate(zip(objects, _load(folder / MODES), strict=True)):
         # These two copy what they load to their own device, so a GPU need not hold it twice.
         state = _load(folder / f"{i}.pt", "cpu" if isinstance(each, nn.Module | torch.optim.Optimizer) else None)
@@ -58,14 +67,18 @@ def save_generators(folder: Path) -> None:
     version, words, gauss = random.getstate()
     cuda = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
     python = version, torch.tensor(words, device="cpu"), gauss  # a tensor loads far faster than 625 integers
-    torch.save([python, np.random.get_state(legacy=False), torch.get_rng_state(), cuda], folder / GENERATORS)
+    mps = [torch.mps.get_rng_state()] if torch.backends.mps.is_available() else []
+    states = [python, np.random.get_state(legacy=False), torch.get_rng_state(), cuda, *mps]
+    torch.save(states, own_part(folder) / GENERATORS)
 
 
 def restore_generators(folder: Path) -> None:
-    (version, words, gauss), numpy, cpu, cuda = _load(folder / GENERATORS)
+    (version, words, gauss), numpy, cpu, cuda, *mps = _load(own_part(folder) / GENERATORS)
     random.setstate((version, tuple(words.tolist()), gauss))
     np.random.set_state(numpy)
     torch.set_rng_state(cpu)
+    if mps and torch.backends.mps.is_available():
+        torch.mps.set_rng_state(*mps)
     if cuda and torch.cuda.is_available():
         torch.cuda.init()  # or the run's pending seed would be applied after this state
         torch.cuda.set_rng_state_all(cuda[: torch.cuda.device_count()])

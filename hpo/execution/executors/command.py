@@ -158,7 +158,7 @@ class Command:
 
     def _launch(self, values: dict[str, Any], trial: TrialContext) -> Program:
         arguments = [self._program(), *self._line.filled_arguments(values)[1:]]
-        environment = {"PYTHONUNBUFFERED": "1"} | self._line.filled_env(values)
+        environment = {"PYTHONUNBUFFERED": "1"} | trial.supervision.environment | self._line.filled_env(values)
         started: Started
         if server := trial.supervision.fork_server:
             started = server.fork(arguments, self._folder, environment)

@@ -5,6 +5,7 @@ output's gradient, and gives the input's gradient followed by those of the layer
 """
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -13,6 +14,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from hpo.threads import one_thread
 from hpo.training import losses
 
 Output = tuple[Tensor, Callable[[Tensor], tuple[Any, ...]]]
@@ -20,6 +22,7 @@ Output = tuple[Tensor, Callable[[Tensor], tuple[Any, ...]]]
 SMALL_MATMUL = 2**18  # below this many multiplications, NumPy stays on one thread
 LARGE_MATMUL = 2**22  # from this many, oneDNN repays its cost per call
 HAS_ONEDNN = torch.backends.mkldnn.is_available() and "AVX" in torch.backends.cpu.get_cpu_capability()
+SPLITS_SUMS = torch.__version__ >= "2.15"  # seen in 2.16: oneDNN shares a long sum out, and rounds by the threads
 
 
 def matmul_torch(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -33,6 +36,12 @@ def matmul_onednn(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
     return matmul_torch(a, b, bias)
 
 
+def matmul_repeatable(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
+    """The same bits on any number of threads."""
+    with one_thread() if SPLITS_SUMS else nullcontext():
+        return matmul_onednn(a, b, bias)
+
+
 def matmul_numpy(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
     with np.errstate(all="ignore"):  # overflow is divergence, which the loop reports
         result = a.numpy() @ b.numpy()
@@ -43,7 +52,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None, is_first: bool, is_th
     size = x.shape[0] * weight.numel()
     # Throttling changes the number of threads, and MKL's rounding depends on that, so a throttled run avoids MKL.
     if is_throttled:
-        matmul = matmul_numpy if size < SMALL_MATMUL else matmul_onednn
+        matmul = matmul_numpy if size < SMALL_MATMUL else matmul_repeatable
     else:
         matmul = matmul_torch if size < LARGE_MATMUL else matmul_onednn
 
