@@ -25,7 +25,7 @@ from playwright.sync_api import Browser, Page, sync_playwright
 
 import hpo
 from benchmarks.results import RESULTS
-from benchmarks.scale.problem import space, store
+from benchmarks.scale.problem import curve, space, store
 
 TRIALS, PARAMETERS = 5000, len(space())
 ROOT, BIN = Path(__file__).parents[1], Path(sys.executable).parent
@@ -33,10 +33,9 @@ FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "
 FLAGS += ["--disable-sync", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
 Figures = dict[str, float]
 
-# A page is usable once its table has rows and its first plot is drawn. The peer has those on two pages.
+# A page is usable once its table has rows and its first plot is drawn. Of the peer, only a first plot is asked.
 OURS_USABLE = "document.querySelector('#table tbody tr') && document.querySelector('#plot-progress canvas')"
-PEERS_PLOT = "document.querySelector('.js-plotly-plot .scatterlayer .point')"
-PEERS_TABLE = "document.querySelectorAll('table tbody tr').length > 5"
+PEERS_PLOT = "[...document.querySelectorAll('.js-plotly-plot')].some(plot => plot.data?.length)"
 PAINTED = "await new Promise(done => requestAnimationFrame(() => setTimeout(done)))"
 # From the event until the table, and every plot in view, has been painted anew.
 TIMED = f"""async action => {{
@@ -45,6 +44,13 @@ TIMED = f"""async action => {{
     do {{ {PAINTED} }} while (document.body.ariaBusy === "true");
     return performance.now() - start;
 }}"""
+# As the page does, but without a browser, which is usually on another machine than the search.
+POLLER = """import json, sys, time, urllib.request
+since, fetch = 0, urllib.request.build_opener(urllib.request.ProxyHandler({})).open
+while True:
+    since = json.load(fetch(f"{sys.argv[1]}/changes?since={since}"))["live"]["revision"]
+    time.sleep(0.4)
+"""
 
 app = typer.Typer(add_completion=False)
 
@@ -58,15 +64,16 @@ def build(folder: Path) -> None:
 
 
 @contextlib.contextmanager
-def served(*command: str | Path) -> Iterator[tuple[str, psutil.Process]]:
+def served(*command: str | Path) -> Iterator[tuple[str, float]]:
+    """Its address, and the seconds until it listened."""
     with socket.create_server(("127.0.0.1", 0)) as spare:
         port = spare.getsockname()[1]
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    process = psutil.Popen([*command, "--port", str(port)], **quiet)
+    start, process = time.perf_counter(), psutil.Popen([*command, "--port", str(port)], **quiet)
     try:
         while not any(each.status == psutil.CONN_LISTEN for each in process.net_connections()):
             time.sleep(0.02)
-        yield f"http://127.0.0.1:{port}", process
+        yield f"http://127.0.0.1:{port}", time.perf_counter() - start
     finally:
         process.kill()
         process.wait()
@@ -77,7 +84,7 @@ def visited(browser: Browser, address: str, usable: str) -> Iterator[tuple[Page,
     """In a new profile, with the seconds until it was usable."""
     with contextlib.closing(browser.new_page(viewport={"width": 1440, "height": 900})) as page:
         page.goto(address, wait_until="commit")
-        page.wait_for_function(f"() => Boolean({usable})", timeout=120_000)
+        page.wait_for_function(f"() => Boolean({usable})", timeout=60_000)
         yield page, page.evaluate(f"async () => {{ {PAINTED}; return performance.now() / 1000 }}")
 
 
@@ -87,12 +94,10 @@ def visit(browser: Browser, address: str, usable: str) -> float:
 
 
 def peer(browser: Browser, folder: Path) -> Figures:
-    with served(BIN / "optuna-dashboard", f"sqlite:///{folder}/optuna.db", "--host", "127.0.0.1") as (home, _):
+    with served(BIN / "optuna-dashboard", f"sqlite:///{folder}/optuna.db", "--host", "127.0.0.1") as (home, start):
         study = f"{home}/dashboard/studies/1"
-        figures = {"first visit": visit(browser, study, PEERS_PLOT), "next visit": visit(browser, study, PEERS_PLOT)}
-        with visited(browser, f"{study}/trialTable", PEERS_TABLE) as (page, figures["table alone"]):
-            sort = "[...document.querySelectorAll('th .MuiTableSortLabel-root')].at(2).click()"
-            return figures | {"sort": max(page.evaluate(TIMED, sort) for _ in range(2))}
+        visits = {name: visit(browser, study, PEERS_PLOT) for name in ("first visit", "next visit")}
+        return {"start": start} | visits
 
 
 def file(browser: Browser, folder: Path) -> Figures:
@@ -115,8 +120,8 @@ def dashboard(browser: Browser, folder: Path) -> Figures:
     with TemporaryDirectory() as scratch:
         copy = shutil.copytree(folder / "study", Path(scratch, "study"))
         writer = hpo.Study(space(), direction="minimize", epochs=9, path=copy)
-        with served(BIN / "hpo", "dashboard", copy) as (home, _):
-            figures = {"first visit": visit(browser, home, OURS_USABLE)}
+        with served(BIN / "hpo", "dashboard", copy) as (home, start):
+            figures = {"start": start, "first visit": visit(browser, home, OURS_USABLE)}
             with visited(browser, home, OURS_USABLE) as (page, figures["next visit"]):
                 return figures | {"follow": max(_delay(page, writer) for _ in range(5))}
 
@@ -137,6 +142,35 @@ def main_job(folder: Path) -> Figures:
     return {"seconds": seconds, "MB": (folder / "mnist/report.html").stat().st_size / 1e6}
 
 
+def slowdown() -> Figures:
+    """The seconds of a search whose epochs take 5 ms of CPU each, alone and while a page polls its dashboard."""
+
+    def objective(**params: float) -> Iterator[float]:
+        for value in curve(**params):
+            end = time.thread_time() + 0.005
+            while time.thread_time() < end:
+                pass
+            yield value
+
+    def search(path: Path, trials: int) -> float:
+        start = time.perf_counter()
+        where = {"path": path, "seed": 0, "progress": False}
+        hpo.tune(objective, space(), direction="minimize", strategy="sobol", epochs=9, trials=trials, **where)
+        return time.perf_counter() - start
+
+    with TemporaryDirectory() as scratch:
+        alone, watched = Path(scratch, "alone"), Path(scratch, "watched")
+        search(alone, 5), search(watched, 5)
+        figures = {"alone": search(alone, 250)}
+        with served(BIN / "hpo", "dashboard", watched) as (home, _):
+            reader = subprocess.Popen([sys.executable, "-c", POLLER, home])
+            try:
+                return figures | {"watched": search(watched, 250)}
+            finally:
+                reader.kill()
+                reader.wait()
+
+
 def _medians(job: Callable[[], Figures], repeats: int) -> Figures:
     runs = [job() for _ in range(repeats)]
     return {name: round(median(run[name] for run in runs), 3) for name in runs[0]}
@@ -155,6 +189,7 @@ def measure(folder: Path, repeats: int = 3, only: list[str] | None = None) -> No
             "hpo dashboard": lambda: dashboard(browser, folder),
             "optuna-dashboard": lambda: peer(browser, folder),
             "main job": lambda: main_job(folder),
+            "slowdown": slowdown,
         }
         for name in only or jobs:
             results[name] = _medians(jobs[name], repeats)

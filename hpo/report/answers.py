@@ -13,14 +13,14 @@ from hpo.analysis.outlook import NEGLIGIBLE, Prospect, outlook
 from hpo.analysis.progress import Records, progress
 from hpo.analysis.snapshot import Best
 from hpo.problem.goal import SCORE
-from hpo.report.words import count, series, settings, short
+from hpo.report.words import brief, count, series, settings, short
 from hpo.search.model.evidence import too_few
 from hpo.search.recommend.advice import is_least
 from hpo.storage.records import Origin, Topic
 
 Sentences = Iterator[str]
 EDGE = 0.02  # of a range
-MAX_NAMED = 3  # settings in a sentence; the page lists them all beside it
+MAX_SETTINGS = 100  # characters of settings in a sentence; the page lists them all beside it
 FITTING = "The model is being fitted."
 
 
@@ -42,14 +42,15 @@ def unit(found: Findings) -> str:
 
 
 def _best(found: Findings, best: Best) -> Sentences:
-    yield f"Trial {best.number}{f', with {settings(best.params)}' if len(best.params) <= MAX_NAMED else ''}."
-    scores = [f"{'a score' if n == SCORE else short(n)} of {short(best.metrics[n])}" for n in found.goal.needed]
+    named = settings(best.params)
+    yield f"Trial {best.number}, with {named}." if len(named) <= MAX_SETTINGS else f"Trial {best.number}."
+    scores = [f"{'a score' if n == SCORE else brief(n)} of {short(best.metrics[n])}" for n in found.goal.needed]
     yield f"It reached {series(scores)}."
     if best.test_score is not None:
         yield f"On the test data it scored {short(best.test_score)}."
     if len(found.goal.signs) > 1:
         front = count(int(found.marks[Mark.FRONT].sum()), "trial")
-        yield f"It leads on {short(found.goal.metric)}; the Pareto front holds {front}."
+        yield f"It leads on {brief(found.goal.metric)}; the Pareto front holds {front}."
     yield from _passed_over(found, best)
 
 
@@ -106,13 +107,13 @@ def _certainty(found: Findings, best: Best) -> Sentences:
 def _importance(found: Findings) -> Sentences:
     if len(found.space.axes) == 1 and not found.scale.empty:
         low, high = short(np.nanmin(found.scores).item()), short(np.nanmax(found.scores).item())
-        yield f"Only {short(found.space.axes[0])} was tuned. Scores ran from {low} to {high}."
+        yield f"Only {brief(found.space.axes[0])} was tuned. Scores ran from {low} to {high}."
         return
     if not (shares := found.importance):
         yield "That can't be said until scores differ." if found.with_model or found.scale.empty else FITTING
         return
-    leading = [f"{short(name)} ({share:.0%})" for name, share in list(shares.items())[:4] if share >= NEGLIGIBLE]
-    idle = [short(name) for name, share in shares.items() if share < NEGLIGIBLE]
+    leading = [f"{brief(name)} ({share:.0%})" for name, share in list(shares.items())[:4] if share >= NEGLIGIBLE]
+    idle = [brief(name) for name, share in shares.items() if share < NEGLIGIBLE]
     yield f"By their share of the effect on the score: {series(leading)}." if leading else "None stands out."
     if idle and leading:
         yield f"{series(idle)} made almost no difference."
@@ -122,7 +123,7 @@ def _importance(found: Findings) -> Sentences:
 
 def _bounds(found: Findings, best: Best) -> Sentences:
     ranges = [name for name in found.space.axes if not found.space[name].unordered and found.space[name].size > 2]
-    edges = series([short(name) for name in ranges if name in best.params and _at_edge(found, name, best)])
+    edges = series([brief(name) for name in ranges if name in best.params and _at_edge(found, name, best)])
     if advice := found.snapshot.advice(Topic.BOUNDS):
         yield from ["Perhaps not.", *advice]
     elif not ranges:
@@ -184,6 +185,8 @@ def _front_volume(growth: Records) -> str:
 
 def _last_record(found: Findings, records: Records) -> str:
     what = "The front last grew" if len(found.goal.signs) > 1 else "The best score last improved"
+    if len(found.goal.signs) == 1 and len(records.values) > 1:
+        what += f" by {abs(records.values[-1] - records.values[-2]):.2g},"
     spent = count(int(records.total), unit(found))
     if records.total > found.view.spent and any(trial.origin == Origin.ADDED for trial in found.trials):
         spent += ", counting those that were added"

@@ -18,6 +18,12 @@ def short(value: Any) -> str:
     return f"{value:.5g}" if isinstance(value, float) else exact(value)
 
 
+def brief(value: Any, limit: int = 48) -> str:
+    """Cut in the middle, since long names often differ only at their ends."""
+    text, start = short(value), (limit - 1) // 2
+    return text if len(text) <= limit else f"{text[:start]}…{text[len(text) - (limit - 1 - start) :]}"
+
+
 def count(number: int, noun: str) -> str:
     return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 

@@ -62,7 +62,7 @@ def test_the_posterior_tells_origins_and_cut_runs_apart(studies):
     study = studies("staged")
     above, below = study.plot_posterior().axes
     assert above.get_xscale() == "log" and below.get_xlabel() == "lr"
-    assert {"mean", "90% band", "initial", "model (queried)", "hollow: not finished", "best"} <= set(legend(above))
+    assert {"mean", "90% band", "initial", "model (queried)", "hollow: unfinished", "best"} <= set(legend(above))
     assert line(above, "best").get_xydata().tolist() == [[study.best.params["lr"], study.best.score]]
     squares = {x for each in above.lines if each.get_marker() == "s" for x in each.get_xdata()}
     hollow = {x for each in above.lines if each.get_markerfacecolor() == "white" for x in each.get_xdata()}
@@ -221,7 +221,8 @@ def test_the_posterior_passes_through_what_is_expected_of_the_best(studies):
     best, ax = studies("staged").best, studies("staged").plot_posterior().axes[0]
     point = pytest.approx([best.params["lr"], best.prediction], rel=1e-9)
     assert point in line(ax, "mean").get_xydata().tolist()
-    assert line(ax, "expected of the best").get_xydata().tolist() == [point]
+    ax.figure.savefig(io.BytesIO(), format="raw")
+    assert ax.get_legend().get_window_extent().x1 < ax.figure.bbox.x1
 
 
 def test_cross_validation_predicts_a_stopped_runs_score_as_it_was():

@@ -54,6 +54,7 @@ def columns(found: Findings) -> list[Column]:
     for column in users:
         if column.name in taken:
             column.name = f"{'params' if column.role == 'parameter' else 'metrics'}.{column.name}"
+            column.axis = column.axis and column.axis | {"name": column.name}
         taken.add(column.name)
     return [*own[:2], *users, *own[2:]]
 

@@ -24,7 +24,6 @@ ORIGINS = {
     "random": ("random", "D", style.PURPLE),
     "added": ("added", "^", style.GREEN),
 }
-EXPECTED: dict[str, Any] = {"marker": "_", "ms": 20, "mew": 2, "color": style.ORANGE, "label": "expected of the best"}
 MAX_PANELS = 12
 NO_MODEL = "No model yet: it needs scores that differ."
 
@@ -55,8 +54,6 @@ def _along(found: Findings, grid: Grid, ax: Axes, legend: bool) -> None:
     _trials(found, ax, x, found.scale.clip(found.scores))
     beneath = np.where(found.failed, -0.025, np.nan)  # off the scale, since a failure is no score
     style.dots(ax, x, beneath, transform=ax.get_xaxis_transform(), clip_on=False, **style.FAILED)
-    if (best := found.best) and best.prediction is not None:
-        style.dots(ax, x[[best.number]], found.scale.clip(np.array([best.prediction])), **EXPECTED)
     when = " at the last epoch" if found.view.rungs.top else ""
     others = ", others at their best" if len(found.space.axes) > 1 else ""
     style.heading(ax, f"Posterior{when}{others}", legend)
@@ -65,7 +62,7 @@ def _along(found: Findings, grid: Grid, ax: Axes, legend: bool) -> None:
 def _band(grid: Grid, expected: Slice, ax: Axes) -> None:
     line, low, high, risky = expected.line, expected.low, expected.high, expected.risky
     shade: dict[str, Any] = {"color": style.SKY, "alpha": 0.3, "lw": 0, "label": "90% band"}
-    danger: dict[str, Any] = {"color": style.RED, "alpha": 0.15, "lw": 0, "label": "runs collapse or fail"}
+    danger: dict[str, Any] = {"color": style.RED, "alpha": 0.15, "lw": 0, "label": "may fail or collapse"}
     danger["transform"] = ax.get_xaxis_transform()
     if isinstance(grid.parameter, Choice):
         ax.hlines(line, grid.places - 0.3, grid.places + 0.3, color=style.BLUE, lw=2, label="mean")
@@ -103,7 +100,7 @@ def _trials(found: Findings, ax: Axes, x: np.ndarray, y: np.ndarray) -> None:
             style.dots(ax, x[own & ~found.finished], y[own & ~found.finished], len(x), mfc="white", **look)
             style.dots(ax, x[own & found.finished], y[own & found.finished], len(x), **look)
     if (placed & ~found.finished).any():
-        ax.plot([], [], "o", ms=5.5, color=style.GREY, mfc="white", label="hollow: not finished")
+        ax.plot([], [], "o", ms=5.5, color=style.GREY, mfc="white", label="hollow: unfinished")
     if found.winner is not None:
         style.dots(ax, x[[found.winner]], y[[found.winner]], **style.BEST)
 

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from hpo.analysis.findings import Findings
 from hpo.analysis.marks import Mark
 from hpo.errors import UsageError
-from hpo.report.words import short
+from hpo.report.words import brief
 from hpo.storage.records import State
 
 # Okabe and Ito's palette, which holds up under colour blindness. Shapes repeat whatever colours say.
@@ -25,7 +25,7 @@ STATES: dict[State, dict[str, Any]] = {State.FINISHED: {"color": BLUE}, State.RU
 CROWD = 300  # past this many marks, they shrink, and a vector file holds them as one image
 
 # In inches. Fixed margins spare the trial drawing that an automatic layout needs, which doubles the time.
-WIDTH, HEIGHT, LEFT, RIGHT, BELOW, ABOVE = 6.0, 4.4, 0.95, 0.25, 0.55, 0.8
+WIDTH, HEIGHT, LEFT, RIGHT, BELOW, ABOVE = 6.0, 4.6, 0.95, 0.25, 0.55, 1.0
 COLUMNS = 3
 
 Where = Axes | Sequence[Axes] | np.ndarray | None
@@ -79,17 +79,16 @@ def figure_of(axes: Sequence[Axes]) -> Figure:
 
 def text(value: Any, limit: int = 40) -> str:
     """A user's value as a label. matplotlib would read what lies between two dollar signs as a formula."""
-    whole = short(value)
-    return (whole if len(whole) <= limit else whole[: limit - 1] + "…").replace("$", r"\$")
+    return brief(value, limit).replace("$", r"\$")
 
 
 def heading(ax: Axes, title: str, legend: bool = True) -> None:
-    """The title and, in up to two rows beneath it, a legend that covers no data."""
+    """The title and, in up to three rows beneath it, a legend that covers no data."""
     handles, labels = ax.get_legend_handles_labels() if legend else ([], [])
-    rows = min(math.ceil(len(labels) / 4), 2)
+    rows = min(math.ceil(len(labels) / 4), 3)
     ax.set_title(title, loc="left", y=1, pad=8 + 14 * rows, fontsize=11, fontweight="bold")
     if labels:
-        spacing: dict[str, Any] = {"handlelength": 1.3, "handletextpad": 0.4, "columnspacing": 1.1, "borderpad": 0}
+        spacing: dict[str, Any] = {"handlelength": 1.3, "handletextpad": 0.4, "columnspacing": 0.9, "borderpad": 0}
         place: dict[str, Any] = {"loc": "lower left", "bbox_to_anchor": (-0.01, 1), "frameon": False}
         ax.legend(handles, labels, ncols=math.ceil(len(labels) / rows), fontsize=8.5, **spacing, **place)
 

@@ -5,6 +5,7 @@ Playwright drives Chromium. It can't drive a stock Firefox, so that is spoken to
 
 import itertools
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -27,6 +28,9 @@ FIREFOX_PREFERENCES = {
     "network.trr.mode": 5,
     "network.captive-portal-service.enabled": False,
     "network.connectivity-service.enabled": False,
+    "services.settings.server": "data:,#remote-settings-dummy/v1",  # heeded only with the variable set below
+    "app.shield.optoutstudies.enabled": False,
+    "nimbus.rollouts.enabled": False,
     "app.normandy.enabled": False,
     "app.update.auto": False,
     "datareporting.policy.dataSubmissionEnabled": False,
@@ -213,7 +217,8 @@ def firefox_process(profile):
     lines = (f"user_pref({json.dumps(name)}, {json.dumps(value)});" for name, value in FIREFOX_PREFERENCES.items())
     (profile / "user.js").write_text("\n".join(lines))
     arguments = ["--headless", "--no-remote", "--profile", profile, "--remote-debugging-port", "0"]
-    process = psutil.Popen([program("firefox-esr", "firefox"), *arguments], stderr=subprocess.DEVNULL)
+    environment = os.environ | {"MOZ_REMOTE_SETTINGS_DEVTOOLS": "1"}
+    process = psutil.Popen([program("firefox-esr", "firefox"), *arguments], env=environment, stderr=subprocess.DEVNULL)
     try:
         deadline, file = time.monotonic() + 120, profile / "WebDriverBiDiServer.json"
         while not (file.exists() and file.read_text().strip().endswith("}")):

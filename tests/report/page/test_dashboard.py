@@ -86,11 +86,11 @@ def test_it_follows_a_search_and_keeps_the_readers_place(serve, tab, tmp_path, n
         tab.click("#table tbody tr:nth-child(2) button")
         tab.filter("x > 0.1")
         tab.js("document.querySelector('#table').scrollTop = 150")
-        place = """[document.activeElement.id, document.querySelector('#filter').value, $('table').scrollTop,
+        place = """[document.activeElement.id, document.querySelector('#filter').value,
             document.querySelector('.failure details').open,
             document.querySelector('#panel h2').textContent, document.querySelector('[aria-sort]').textContent]"""
         tab.settle()
-        top = "$('table').getBoundingClientRect().top"
+        top = f"document.querySelector('#table [data-key=\"{tab.numbers()[8]}\"]').getBoundingClientRect().top"
         before, height, selected = tab.js(place), tab.js(top), tab.selected()
 
         study.ask(), study.ask()  # which gives the timeline above the table more lanes

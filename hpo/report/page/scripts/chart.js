@@ -2,6 +2,7 @@
 
 const CROWD = 400; // past this many trials, marks shrink and ECharts draws each kind of them in one stroke
 const FONT = 12;
+const LETTER = 7; // pixels, or a little less
 const STAR = "path://M12 1l3.3 7.1 7.7.9-5.7 5.3 1.5 7.7-6.8-3.9-6.8 3.9 1.5-7.7-5.700-5.3 7.7-.9z";
 const CROSS = "path://M3 0l5 5 5-5 3 3-5 5 5 5-3 3-5-5-5 5-3-3 5-5-5-5z";
 const PLUS = "path://M6 0h4v6h6v4h-6v6h-4v-6h-6v-4h6z";
@@ -50,7 +51,8 @@ function withFailures(axis) {
 function axisOption(axis, side, room) {
   const labels = new Map(axis.ticks);
   const customValues = [...labels.keys()].sort((a, b) => a - b);
-  const name = axis.name + (axis.scale?.stretched ? " (stretched scale)" : "");
+  const note = axis.scale?.stretched ? " (stretched scale)" : "";
+  const name = brief(axis.name, (side === "x" ? room - 90 : 245) / LETTER - note.length) + note;
   const width = !axis.levels ? undefined : side === "x" ? Math.max((room - 90) / labels.size - 6, 40) : 90;
   const nearest = (at) => customValues.reduce((a, b) => (Math.abs(b - at) < Math.abs(a - at) ? b : a));
   return {
@@ -60,13 +62,12 @@ function axisOption(axis, side, room) {
     name,
     nameLocation: "middle",
     nameGap: 26,
-    nameTruncate: { maxWidth: side === "x" ? room - 90 : 200 },
     nameTextStyle: { color: colours.quiet, fontSize: FONT },
     axisLine: { show: side === "x", onZero: false, lineStyle: { color: colours.rule } },
     axisTick: { show: false, customValues },
     axisLabel: {
       ...{ customValues, width, overflow: "truncate", hideOverlap: true, color: colours.quiet, fontSize: FONT },
-      formatter: (at) => labels.get(nearest(at)),
+      formatter: (at) => brief(labels.get(nearest(at)), width ? width / LETTER : Infinity),
     },
     splitLine: { show: false },
   };
@@ -80,7 +81,7 @@ function trialTip(trial, also = [], extra = []) {
   if (parts.curves) indices.push(columnNamed("epochs"));
   const known = [...new Set(indices)].filter((index) => trial.cells[index] !== null);
   const title = [el("strong", {}, `Trial ${trial.number}`), el("span", {}, badges(trial))];
-  return tip(title, [...extra, ...known.map((index) => [columns[index].name, short(trial.cells[index])])]);
+  return tip(title, [...extra, ...known.map((index) => [brief(columns[index].name, 44), brief(short(trial.cells[index]), 44)])]);
 }
 
 // One plot's layers, gathered in the order in which they are drawn.

@@ -52,6 +52,12 @@ function short(value) {
   return `${digits}e${power < 0 ? "-" : "+"}${String(Math.abs(power)).padStart(2, "0")}`;
 }
 
+// Cut in the middle, since long names often differ only at their ends.
+function brief(text, limit = 26) {
+  const [letters, half] = [[...text], Math.max(Math.floor((limit - 1) / 2), 2)];
+  return letters.length <= Math.max(limit, 5) ? text : [...letters.slice(0, half), "…", ...letters.slice(-half)].join("");
+}
+
 const grouped = (number) => number.toLocaleString("en");
 const count = (number, noun) => `${grouped(number)} ${noun}${number === 1 ? "" : "s"}`;
 const badge = (word, title) => el("span", { class: `badge ${word.replaceAll(" ", "-")}`, title }, word);

@@ -77,7 +77,10 @@ function applyFilter() {
   if (states.length) tests.push((trial) => states.includes(trial.state));
   tests.push((trial) => marks.every((mark) => trial.marks.includes(mark)));
   if (reader.onlySelected) tests.push((trial) => reader.selected.has(trial.number));
-  const sorted = reader.sort ? columnNamed(reader.sort.name) : -1;
   shown = trials.filter((trial) => tests.every((test) => test(trial)));
-  shown.sort(sorted < 0 ? byMerit() : byColumn(sorted, reader.sort.way));
+}
+
+function applySort() {
+  const index = columnNamed(reader.sort?.name);
+  listed = shown.toSorted(index < 0 ? byMerit() : byColumn(index, reader.sort.way));
 }

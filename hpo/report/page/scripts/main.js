@@ -4,6 +4,7 @@ const POLL = 400; // milliseconds
 
 function draw() {
   applyFilter();
+  applySort();
   drawFacets();
   drawTable();
   drawComparison();
@@ -79,6 +80,12 @@ function refilter(change) {
   $("table").scrollTop = 0;
 }
 
+function turnTo(page) {
+  reader.page = page;
+  drawTable();
+  $("table").scrollTop = 0;
+}
+
 const COMMANDS = {
   compare: () => goTo("#compare"),
   only: () => refilter({ onlySelected: true }),
@@ -99,13 +106,11 @@ const CLICKS = {
   sort(name) {
     const { way } = columns[columnNamed(name)];
     const again = reader.sort?.way === way ? { name, way: -way } : null; // a third click undoes the sort
-    refilter({ sort: reader.sort?.name === name ? again : { name, way } });
+    reader.sort = reader.sort?.name === name ? again : { name, way };
+    applySort();
+    turnTo(0);
   },
-  page(step) {
-    reader.page += Number(step);
-    drawTable();
-    $("table").scrollTop = 0;
-  },
+  page: (step) => turnTo(reader.page + Number(step)),
 };
 
 function retheme() {

@@ -56,7 +56,7 @@ function tradeoffPlot({ x, y, front }) {
     return drawing;
   };
   const caption = `Finished trials. Better is ${y.axis.sign > 0 ? "up" : "down"} and to the ${x.axis.sign > 0 ? "right" : "left"}.`;
-  return { id: `tradeoff-${y.column}-${x.column}`, title: `${y.axis.name} against ${x.axis.name}`, caption, draw };
+  return { id: `tradeoff-${y.column}-${x.column}`, title: `${brief(y.axis.name)} against ${brief(x.axis.name)}`, caption, draw };
 }
 
 function curvesPlot() {
@@ -134,14 +134,14 @@ function parallelPlot() {
       const value = placeCell(index, trial, axes[i]);
       return Number.isFinite(value) ? value : (axes[i].failed ?? axes[i].low);
     });
-    drawing.option.parallel = { left: 45, right: 65, top: 32, bottom: 12 };
+    drawing.option.parallel = { left: 55, right: 65, top: 32, bottom: 12 };
     drawing.option.parallelAxis = axes.map((axis, dim) => {
       const option = axisOption(axis, "y", width);
+      const name = brief(axis.name, Math.min(room, dim % (axes.length - 1) ? 220 : 105) / LETTER);
       const halo = { width: Math.min(room - 14, 120), textBorderColor: colours.card, textBorderWidth: 3, color: colours.ink };
       return {
         ...option,
-        ...{ dim, id: String(dim), z: 50, realtime: false, name: axis.name, nameLocation: "end", nameGap: 14 },
-        nameTruncate: { maxWidth: Math.min(room - 8, dim % (axes.length - 1) ? 200 : 90) },
+        ...{ dim, id: String(dim), z: 50, realtime: false, name, nameLocation: "end", nameGap: 14 },
         nameTextStyle: { color: colours.ink, fontSize: FONT, fontWeight: 600 },
         axisLine: { show: true, lineStyle: { color: colours.grey } },
         axisLabel: { ...option.axisLabel, ...halo, ...(dim === axes.length - 1 && { width: 56 }) },
@@ -208,7 +208,7 @@ function importancePlot() {
   const draw = (width) => {
     const drawing = new Drawing(width);
     const names = shares.map(([column]) => columns[column].name);
-    const axisLabel = { color: colours.ink, width: width / 3, overflow: "truncate", interval: 0 };
+    const axisLabel = { color: colours.ink, interval: 0, formatter: (name) => brief(name, width / 2.5 / LETTER) };
     drawing.option = {
       grid: { left: 4, right: 44, top: 0, bottom: 0, outerBoundsMode: "same" },
       xAxis: { type: "value", show: false, max: "dataMax" },
@@ -266,7 +266,7 @@ function slicePlot(slice) {
     return drawing;
   };
   const caption = !slice.values && "The model has nothing to say of this parameter yet.";
-  const title = `${columns[SCORE].name} along ${column.name}`;
+  const title = `${brief(columns[SCORE].name)} along ${brief(column.name, 44)}`;
   return column.axis && columns[SCORE].axis && { id: `slice-${slice.column}`, title, caption, draw };
 }
 

@@ -4,7 +4,8 @@ const parts = {};
 const [NUMBER, STATE, SCORE] = [0, 1, 2]; // the first columns
 let columns = [];
 let trials = []; // by number
-let shown = []; // those that pass the filter, in the table's order
+let shown = []; // those that pass the filter
+let listed = []; // the same, in the table's order
 
 const reader = {
   query: "",
@@ -28,6 +29,7 @@ function receive(changed) {
     trial.words = [trial.state, ...(trial.isBest ? ["best"] : []), ...trial.marks];
   }
   for (const number of reader.selected) if (!trials[number]) reader.selected.delete(number);
+  if (!trials[reader.open]) reader.open = null;
 }
 
 const columnNamed = (name) => columns.findIndex((column) => column.name === name);

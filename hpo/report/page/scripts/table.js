@@ -12,13 +12,13 @@ function cellOf(trial, index) {
   if (index === STATE) return el("td", { class: "text badges" }, badges(trial));
   const value = trial.cells[index];
   const style = isText(index) ? "text" : columns[index].role === "goal" && "strong";
-  return el("td", { class: style, title: value }, short(value));
+  return el("td", { class: style, title: value }, brief(short(value), 44));
 }
 
 function drawTable() {
   reader.page = Math.max(Math.min(reader.page, Math.ceil(shown.length / PAGE) - 1), 0);
   const start = reader.page * PAGE;
-  const page = shown.slice(start, start + PAGE);
+  const page = listed.slice(start, start + PAGE);
   const indices = visibleColumns();
   const areAllSelected = shown.length > 0 && shown.every((trial) => reader.selected.has(trial.number));
   const head = indices.map((index) => {
@@ -26,7 +26,7 @@ function drawTable() {
     const order = reader.sort?.name === name && (reader.sort.way > 0 ? "ascending" : "descending");
     const all = index === NUMBER && checkbox({ "data-all": "", "aria-label": "Select all shown" }, areAllSelected);
     const attributes = { class: isText(index) && "text", "data-sort": name, "aria-sort": order, title: name };
-    return el("th", attributes, all, el("button", {}, name));
+    return el("th", attributes, all, el("button", {}, brief(name, 44)));
   });
   const body = page.map((trial) => {
     const { number } = trial;
@@ -56,9 +56,9 @@ function drawFacets() {
   });
   fill($("facets"), chips);
   // The example is one that works on this study.
-  const index = foremost().find((column) => !columns[column].axis.levels) ?? NUMBER;
+  const index = foremost().find((column) => !columns[column].axis.levels && columns[column].name.length < 30) ?? NUMBER;
   const ticks = columns[index].axis?.ticks ?? [];
-  const example = `${columns[index].name.slice(0, 40)} < ${ticks[ticks.length >> 1]?.[1] ?? 10}`;
+  const example = `${columns[index].name} < ${ticks[ticks.length >> 1]?.[1] ?? 10}`;
   $("filter").placeholder = `Filter, such as: ${example}, finished`;
 }
 
@@ -78,10 +78,10 @@ function drawSelection() {
   }
 }
 
-// The selected trials. A single one is set beside the best, and with none it is the table's first few.
+// The selected trials. A single one is set beside the best, and with none it is the leading few.
 function compared() {
   const selected = [...reader.selected].map((number) => trials[number]);
-  if (!selected.length) return shown.slice(0, 3);
+  if (!selected.length) return shown.toSorted(byMerit()).slice(0, 3);
   const beside = selected.length === 1 ? trials.filter((trial) => trial.isBest && trial !== selected[0]) : [];
   return selected.length > MAX_COMPARED ? selected.sort(byMerit()).slice(0, MAX_COMPARED) : [...selected, ...beside];
 }
@@ -91,7 +91,7 @@ function drawComparison() {
   const which = size > MAX_COMPARED ? `The leading ${MAX_COMPARED} of the ${grouped(size)} selected trials.` : "";
   $("compare-note").textContent = size
     ? `${which} Rows in which they agree are grey.`
-    : "The first trials of the table. Select others, in the table or in any plot, to compare them here.";
+    : "The leading trials. Select others, in the table or in any plot, to compare them here.";
   const head = chosen.map(({ number }, i) =>
     el("th", {}, swatch(tellApart(i)), el("button", { "data-open": number }, `Trial ${number}`)),
   );
@@ -100,7 +100,7 @@ function drawComparison() {
     const cells = chosen.map((trial) => cellOf(trial, index));
     for (const cell of cells) cell.classList.remove("text");
     const { name } = columns[index];
-    return el("tr", { class: isSame && "same" }, el("th", { scope: "row", title: name }, name), cells);
+    return el("tr", { class: isSame && "same" }, el("th", { scope: "row", title: name }, brief(name, 44)), cells);
   });
   fill($("comparison"), table([el("th"), ...head], body));
 }
