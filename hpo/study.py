@@ -2,15 +2,16 @@
 
 import os
 import pickle
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hpo.analysis.prediction import Prediction, predicted
 from hpo.analysis.snapshot import Best, Snapshot
-from hpo.checks import extra
+from hpo.checks import extra, whole
 from hpo.errors import NoResult, Stop, StoreError, UsageError
-from hpo.execution import loop
+from hpo.execution import loop, rerun
 from hpo.execution.call import Call
 from hpo.execution.engine import Engine
 from hpo.execution.executors.numbering import Numbering
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from hpo.analysis.findings import Findings
+    from hpo.report.notebook import Frame
     from hpo.report.plots.style import Where
     from hpo.search.model.final_score import FinalScoreModel
 
@@ -205,6 +207,13 @@ class Study:
         target = Path(str(self.path), "report.html") if file is None else Path(file).expanduser()
         return files.write(target, page.render(snapshot(self, with_model=True)), self.path)
 
+    def show(self, height: int = 800) -> "Frame":
+        """The report as it stands, for the last line of a notebook's cell. `height` is in pixels."""
+        from hpo.report import notebook, page
+
+        pixels = whole("height", height, 100)
+        return notebook.Frame(page.render(snapshot(self, with_model=True)), pixels)
+
     def to_dataframe(self) -> Any:
         """A pandas DataFrame with a row for each trial, and the columns of `hpo export`."""
         pandas, now = extra("pandas", "notebook"), snapshot(self)
@@ -234,7 +243,7 @@ class Study:
         if not isinstance(params, Mapping):
             raise UsageError(f"Can't {purpose}: give the parameters as a dict, by name (got {params!r}).")
         constants = {n: p.decode(0.5) for n, p in self.space.items() if p.size == 1 and not p.when}
-        if violation := self.space.violation(params := constants | dict(params)):
+        if violation := self.space.violation(params := constants | self.space.dotted(params)):
             raise UsageError(f"Can't {purpose}: {violation}")
         return params
 
@@ -267,7 +276,7 @@ class Study:
             return over, (engine.store,)
         return _reopened, (
             engine.store,
-            cloudpickle.dumps((self.space, engine.goal, engine.settings)),
+            cloudpickle.dumps((self.space, engine.goal, engine.given)),
             engine.read_only,
         )
 
@@ -329,7 +338,8 @@ def snapshot(study: Study, with_model: bool = False) -> Snapshot:
     engine = study._engine
     chosen = engine.recommendation(with_model)
     test_score = engine.history.test_scores.get(engine.history.trials[chosen.trial].run.id) if chosen else None
-    return Snapshot(engine.view(), chosen, test_score, study.path, study.interrupted)
+    now = engine.view()
+    return Snapshot(now, chosen, test_score, study.path, study.interrupted, rerun.command_of(now))
 
 
 def findings(study: Study, first: int | None = None) -> "Findings":
@@ -348,7 +358,8 @@ def optimize(study: Study, call: Call, callbacks: Sequence[Callback], signals: l
     engine = study._engine
     study.interrupted = engine.read_only = False
     try:
-        loop.search(engine, call, on_run_end, signals)
+        with _finishing(study, callbacks):
+            loop.search(engine, call, on_run_end, signals)
     except LastingFault as fault:
         fault.study = study
         raise
@@ -356,7 +367,7 @@ def optimize(study: Study, call: Call, callbacks: Sequence[Callback], signals: l
     best = snapshot(study, with_model=True).best
     test = call.objective.hook("test")
     if best and test and best.test_score is None and is_last and best.dir.is_dir():
-        score = float(test(best.dir, **best.params, **call.objective.options))
+        score = float(test(best.dir, **call.objective.arguments(best.params)))
         engine.record_test(study.trials[best.number].run, score)
     _write_result(study)
 
@@ -377,6 +388,17 @@ def _write_result(study: Study) -> None:
         files.write(study.path / "result.json", export.result(snapshot(study)), study.path)
 
 
+@contextmanager
+def _finishing(study: Study, callbacks: Sequence[Callback]) -> Iterator[None]:
+    """A callback's `on_search_end`, if it has one, is called however the search ends."""
+    try:
+        yield
+    finally:
+        for callback in callbacks:
+            if hasattr(callback, "on_search_end"):
+                callback.on_search_end(study)
+
+
 def replay(study: Study, trial: Trial, scores: Sequence[Any], state: State, error: str | None) -> None:
     """Records how an adopted trial went in another tool, whatever our scheduler would have done with it."""
     engine = study._engine
@@ -387,4 +409,4 @@ def replay(study: Study, trial: Trial, scores: Sequence[Any], state: State, erro
 
 def restore_choices(study: Study, space: Mapping[str, Any]) -> None:
     """A pickled study knows a choice such as a class only by its name."""
-    study._engine.use(Space(space), study._engine.goal, study._engine.settings)
+    study._engine.use(Space(space), study._engine.goal, study._engine.given)

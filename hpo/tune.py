@@ -11,8 +11,10 @@ from hpo.execution import interrupts
 from hpo.execution.call import Call
 from hpo.execution.executors.choose import Execution
 from hpo.execution.executors.placement import Devices
+from hpo.problem.discovery import OpenSpace
+from hpo.problem.foreign import refuse_optuna
 from hpo.problem.goal import Direction, Goal
-from hpo.problem.objective import Objective
+from hpo.problem.objective import Objective, with_nested_params
 from hpo.problem.settings import Epochs, Settings
 from hpo.problem.space import Space
 from hpo.report import terminal
@@ -23,7 +25,7 @@ from hpo.study import Callback, Study, break_off, optimize, over, snapshot
 
 def tune(
     objective: Callable[..., Any],
-    space: Mapping[str, Any],
+    space: Mapping[str, Any] | None = None,
     *,
     direction: Direction,
     limits: str | Sequence[str] | None = None,
@@ -64,9 +66,10 @@ def tune(
     The objective takes the parameters by name, and returns one score or yields one each epoch. Give at least
     one budget: `trials`, `total_epochs` or `timeout`. docs/reference.md explains every argument.
     """
-    checked, goal = Space(space), Goal(direction, limits)
+    refuse_optuna(objective, space)
+    checked, goal = space if isinstance(space, OpenSpace) else Space(space or {}), Goal(direction, limits)
     settings: dict[str, Any] = {"trials": trials, "total_epochs": total_epochs, "min_gain": min_gain, "seed": seed}
-    settings |= {"epochs": epochs, "min_epochs": min_epochs, "repeats": repeats}
+    settings |= {"epochs": with_nested_params(epochs, checked), "min_epochs": min_epochs, "repeats": repeats}
     settings |= {"strategy": strategy, "initial": initial, "epsilon": epsilon, "classic": classic}
     check_budget(settings, timeout).length(checked.decode(checked.guess()))
     timeout = None if timeout is None else float(timeout)
@@ -82,8 +85,8 @@ def tune(
 
     with interrupts.noted() as signals:
         try:
-            function = Objective(objective, options, checked)
-            execution.check(function)
+            function = objective if isinstance(objective, Objective) else Objective(objective, options, checked)
+            execution.check(function, shared)
             study = study or over(open_store(path, storage))
             call = Call(
                 function, checked, goal, settings, timeout, execution, same_problem, progress, notes, shared, lease

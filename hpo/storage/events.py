@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar
 
 from hpo.problem.goal import Direction, Metrics
-from hpo.storage.records import Origin, Remedy, Role, State, Topic
+from hpo.storage.records import Origin, Reason, Remedy, Role, State, Topic
 
 Body = dict[str, Any]  # an event as it is stored
 
@@ -47,8 +47,10 @@ class RunStarted(Event):
     remedy: Remedy | None = None  # for a rerun
     owner: str | None = None
     check: bool = False
+    reason: Reason | None = None  # for a promotion
 
     def __post_init__(self) -> None:
+        self.reason = self.reason and Reason(self.reason)
         self.origin = self.origin and Origin(self.origin)
         self.remedy = self.remedy and Remedy(self.remedy)
 
@@ -84,12 +86,36 @@ class RunNumbered(Event):
 
 
 @dataclass(slots=True)
+class ParamsFound(Event):
+    """A run asked for other parameters than were proposed, or in other ranges than were known."""
+
+    kind = "params"
+    run: int
+    params: dict[str, Any]  # its trial's, from now on
+    space: dict[str, Any] | None = None  # the study's, if that changes
+
+
+@dataclass(slots=True)
+class LengthFound(Event):
+    """The scores in a full run, where `epochs` was not given."""
+
+    kind = "length"
+    run: int
+    epochs: int
+    planned: bool  # said before its first score, and not counted at its end
+
+
+@dataclass(slots=True)
 class RunResumed(Event):
     kind = "resume"
     run: int
     until: int | None
     owner: str | None = None  # None where it goes on as it stands
     behind: int = 0  # the epochs that its checkpoint lacks
+    reason: Reason | None = None
+
+    def __post_init__(self) -> None:
+        self.reason = self.reason and Reason(self.reason)
 
 
 @dataclass(slots=True)
@@ -176,6 +202,8 @@ _TYPES = {
         EpochScored,
         EpochRescored,
         RunNumbered,
+        ParamsFound,
+        LengthFound,
         RunResumed,
         RunEnded,
         ModelFitted,

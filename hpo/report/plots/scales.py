@@ -34,6 +34,9 @@ def parameter_axis(grid: Grid, ax: Axes, side: Side = "x") -> None:
         ax.set(**{f"{side}scale": "log"})
         axis.set_major_locator(LogLocator(subs=(1,) if ends[1] > 300 * ends[0] else (1, 2, 5), numticks=8))
         axis.set_minor_locator(NullLocator())
+    elif parameter.logit:
+        ax.set(**{f"{side}scale": "logit"})
+        axis.set_minor_locator(NullLocator())
     else:
         axis.set_major_locator(MaxNLocator(6, integer=isinstance(parameter, Int), steps=[1, 2, 5, 10]))
     axis.set_major_formatter(FuncFormatter(number))
