@@ -36,6 +36,7 @@ Figures = dict[str, float]
 # A page is usable once its table has rows and its first plot is drawn. Of the peer, only a first plot is asked.
 OURS_USABLE = "document.querySelector('#table tbody tr') && document.querySelector('#plot-progress canvas')"
 PEERS_PLOT = "[...document.querySelectorAll('.js-plotly-plot')].some(plot => plot.data?.length)"
+PEERS_DATA = "performance.getEntries().find(entry => entry.name.includes('/api/studies/1?')).responseEnd / 1000"
 PAINTED = "await new Promise(done => requestAnimationFrame(() => setTimeout(done)))"
 # From the event until the table, and every plot in view, has been painted anew.
 TIMED = f"""async action => {{
@@ -96,8 +97,9 @@ def visit(browser: Browser, address: str, usable: str) -> float:
 def peer(browser: Browser, folder: Path) -> Figures:
     with served(BIN / "optuna-dashboard", f"sqlite:///{folder}/optuna.db", "--host", "127.0.0.1") as (home, start):
         study = f"{home}/dashboard/studies/1"
-        visits = {name: visit(browser, study, PEERS_PLOT) for name in ("first visit", "next visit")}
-        return {"start": start} | visits
+        figures = {"start": start, "first visit": visit(browser, study, PEERS_PLOT)}
+        with visited(browser, study, PEERS_PLOT) as (page, figures["next visit"]):
+            return figures | {"next visit, until it has its data": page.evaluate(PEERS_DATA)}
 
 
 def file(browser: Browser, folder: Path) -> Figures:

@@ -9,7 +9,7 @@ from typing import Any
 
 from hpo.analysis.snapshot import Snapshot
 from hpo.problem.space import Params
-from hpo.problem.values import from_json, to_json
+from hpo.problem.values import from_json
 from hpo.storage.records import Trial
 
 _WORD = re.compile(r"[A-Za-z_][\w.-]*", re.ASCII)
@@ -17,11 +17,12 @@ _YAML_WORDS = {"y", "n", "yes", "no", "on", "off", "true", "false", "null"}
 
 
 def snippets(snapshot: Snapshot, trial: Trial) -> dict[str, str]:
-    """A choice such as a class appears by its name, as it is stored."""
-    params = {name: from_json(to_json(value)) for name, value in trial.params.items()}
+    """A choice such as a class appears by its name, as it is stored. A nested space gives nested dicts."""
+    params = {name: from_json(value) for name, value in snapshot.view.space.stored(trial.params).items()}
+    nested = snapshot.view.space.nested(params)
     return {
-        "Python": as_python(params),
-        "YAML": as_yaml(params),
+        "Python": as_python(nested),
+        "YAML": as_yaml(nested),
         "Command line": _command_line(snapshot, trial, params),
     }
 

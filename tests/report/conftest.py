@@ -111,6 +111,12 @@ STUDIES = {
     "three metrics": three_metrics,
     "long names": long_names,
     "running": running,
+    "odd values": lambda: told(
+        {"momentum": hpo.Float(0.9, 0.9999, logit=True), "sizes": [(8,), (8, 8)], "fixed": [None]},
+        lambda momentum, sizes, fixed: {"score": momentum * len(sizes), "note": "text", "more": {"a": [1]}},
+        6,
+        strategy="sobol",
+    ),
 }
 
 

@@ -50,3 +50,12 @@ def test_a_commands_own_line_gives_the_same_arguments_again(tmp_path):
     )
     first, again = (json.loads((folder / "got.json").read_text()) for folder in (study.best.dir, tmp_path / "rerun-0"))
     assert again == first
+
+
+def test_a_nested_space_is_copied_as_the_objective_gets_it():
+    study = hpo.Study({"model": {"depth": [3], "kind": [dict]}, "lr": [1e-5]}, direction="maximize")
+    copies = snippets.snippets(snapshot(study), study.ask())
+    assert (
+        eval(copies["Python"]) == yaml.safe_load(copies["YAML"]) == {"model": {"depth": 3, "kind": "dict"}, "lr": 1e-5}
+    )
+    assert copies["Command line"] == "--model.depth=3 --model.kind=dict --lr=1e-05"

@@ -86,7 +86,7 @@ def _parameter_axis(found: Findings, name: str, cells: list[Cell]) -> axes.Axis 
         tried = (each for each in cells if each is not None)
         return axes.listed(label, list(dict.fromkeys([*map(cell, parameter.values), *tried])))
     values = np.append(_numbers(cells), [float(parameter.low), float(parameter.high)])
-    if getattr(parameter, "logit", False):
+    if parameter.logit:
         values = values[(values > 0) & (values < 1)]
         return axes.logit(label, values.min(), values.max())
     values = values[values > 0] if parameter.log else values[np.isfinite(values)]

@@ -31,9 +31,9 @@ def test_hovering_names_a_trial_and_clicking_marks_it_everywhere(tab, address, s
     assert tab.selected() == [worst.number] and tab.series("progress")["selected"] == [point]
     assert [len(tab.series(plot)["selected"]) for plot in ("curves", "timeline", "parallel", "slice-3")] == [1] * 4
     assert tab.texts("#comparison thead th") == ["", f"Trial {worst.number}", f"Trial {study.best.number}"]
-    assert tab.text("#panel h2") == f"Trial {worst.number}" and "Stopped at epoch 1, where it is" in tab.text(
-        "#panel li"
-    )
+    assert tab.text(
+        "#panel h2"
+    ) == f"Trial {worst.number}" and f"Stopped at epoch {len(worst.curve)}, where it is" in tab.text("#panel li")
     facts = dict(zip(tab.texts("#panel dt"), tab.texts("#panel dd"), strict=True))
     assert (float(facts["lr"]), int(facts["seed"])) == (worst.params["lr"], worst.seed)
 
