@@ -238,6 +238,8 @@ def test_the_report_command(tmp_path, request):
     request.addfinalizer(gc.unfreeze)  # the command expects its process to end
     hpo.Study({"x": hpo.Float(0, 1)}, direction="maximize", path=tmp_path)
 
+    before = set(os.listdir(tmp_path))
+
     def report(*arguments):
         return CliRunner().invoke(app, ["report", *map(str, arguments)])
 
@@ -248,4 +250,4 @@ def test_the_report_command(tmp_path, request):
         ([tmp_path, "-o", tmp_path / "absent/report.html"], "Can't write"),
     ]:
         assert (result := report(*arguments)).exit_code == 2 and message in result.output
-    assert sorted(os.listdir(tmp_path)) == ["report.html", "study.sqlite"]
+    assert set(os.listdir(tmp_path)) - before == {"report.html"}
