@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from hpo.analysis.decisions import continuations
 from hpo.analysis.findings import Findings
 from hpo.analysis.scale import ScoreScale
 from hpo.storage.records import Run
@@ -17,7 +18,7 @@ Vertex = tuple[int, float]  # an epoch and its score
 @dataclass(frozen=True)
 class Curves:
     lines: list[list[Vertex]]  # by trial, where its scores are finite
-    promotions: list[list[Vertex]]  # by trial: the rungs that it went on from
+    promotions: list[list[Vertex]]  # by trial: where it was given more epochs
     scale: ScoreScale
     longest: int
     log: bool  # rungs are evenly spaced on a log axis, and most runs end at the first two
@@ -30,14 +31,11 @@ def curves(found: Findings) -> Curves:
     while most > MIN_VERTICES and np.minimum(lengths, most).sum() > ALL_VERTICES:
         most //= 2
     shown = {length: _thinned(length, most, log) for length in set(lengths.tolist())}
-    stops = {
-        length: [rungs.epoch(rung, length or rungs.typical) for rung in range(rungs.top)]
-        for length in {run.epochs for run in runs}
-    }
+    promoted = [sorted({epoch for _, epoch, _ in continuations(trial)}) for trial in found.trials]
     firsts = [run.curve[0] for run in runs if run.curve]
     return Curves(
         [_vertices(run, shown[len(run.curve)]) for run in runs],
-        [_vertices(run, [epoch for epoch in stops[run.epochs] if epoch < len(run.curve)]) for run in runs],
+        [_vertices(run, epochs) for run, epochs in zip(runs, promoted, strict=True)],
         ScoreScale(found.goal.metric, np.append(found.scores, firsts), found.goal.sign),
         int(lengths.max(initial=0)),
         log,
@@ -51,4 +49,4 @@ def _thinned(length: int, most: int, log: bool) -> list[int]:
 
 
 def _vertices(run: Run, epochs: list[int]) -> list[Vertex]:
-    return [(epoch, run.curve[epoch - 1]) for epoch in epochs if math.isfinite(run.curve[epoch - 1])]
+    return [(e, run.curve[e - 1]) for e in epochs if 0 < e <= len(run.curve) and math.isfinite(run.curve[e - 1])]

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
 from hpo.search.view import StudyView
-from hpo.storage.records import Reason, Run, State, Trial
+from hpo.storage.records import Reason, Run, State, Stint, Trial
 
 
 @dataclass(frozen=True)
@@ -52,14 +53,16 @@ class Rankings:
         return Standing(int(np.count_nonzero(there & (utilities > own))) + 1, int(np.count_nonzero(there)))
 
     def promotions(self, trial: Trial) -> Iterator[Promotion]:
-        earlier = None
-        for run in (run for run in trial.runs if not run.repeat):
-            for stint in run.stints:
-                if earlier:
-                    is_rerun = run is not earlier
-                    epoch = len(earlier.curve) if is_rerun else stint.epoch
-                    yield Promotion(epoch, stint.reason, self.standing(earlier, epoch, stint.start), is_rerun)
-                earlier = run
+        for earlier, epoch, stint in continuations(trial):
+            is_rerun = not any(stint is own for own in earlier.stints)
+            yield Promotion(epoch, stint.reason, self.standing(earlier, epoch, stint.start), is_rerun)
+
+
+def continuations(trial: Trial) -> Iterator[tuple[Run, int, Stint]]:
+    """Each time that a trial was given more epochs: the run that had got so far, how far, and what followed."""
+    stints = [(run, stint) for run in trial.runs if not run.repeat for stint in run.stints]
+    for (earlier, _), (run, stint) in pairwise(stints):
+        yield earlier, stint.epoch if run is earlier else len(earlier.curve), stint
 
 
 def was_judged(run: Run) -> bool:

@@ -44,12 +44,12 @@ class Records:
 
 
 @dataclass(frozen=True)
-class Progress:
+class Course:
     spent: np.ndarray  # by the time of each trial's last score, or of its end if it had none
     best: Records
 
 
-def progress(found: Findings, cost: Cost = Cost.EPOCHS) -> Progress:
+def progress(found: Findings, cost: Cost = Cost.EPOCHS) -> Course:
     view, sign = found.view, found.goal.sign
     ends = np.array([_last_heard(trial.record) for trial in found.trials])
     if cost is Cost.SECONDS:
@@ -61,14 +61,14 @@ def progress(found: Findings, cost: Cost = Cost.EPOCHS) -> Progress:
     counted = _by_cost(spent, np.isfinite(found.scores) & contenders(found.marks))
     utilities = sign * found.scores[counted]
     setters = counted[utilities > np.maximum.accumulate(np.append(-np.inf, utilities))[:-1]]
-    return Progress(spent, Records(setters, spent[setters], found.scores[setters], total))
+    return Course(spent, Records(setters, spent[setters], found.scores[setters], total))
 
 
 def _last_heard(run: Run) -> float:
     return run.times[-1] if run.times else run.stints[-1].end or run.resumed
 
 
-def front_growth(found: Findings, course: Progress) -> Records:
+def front_growth(found: Findings, course: Course) -> Records:
     """The hypervolume: the share of the box of all results that lies behind the front, as trials joined it."""
     finalists = np.isin(np.arange(len(found.trials)), found.view.finalists())
     numbers = _by_cost(course.spent, finalists)

@@ -134,9 +134,9 @@ def dashboard(
     """Serve the report on this machine, live, for one study or several side by side."""
     import psutil
 
-    from hpo.cli.dashboard.server import HOST, Server
+    from hpo.cli.dashboard.server import HOST, DashboardServer
 
-    with _exit_statuses(), Server(folders, port) as server:
+    with _exit_statuses(), DashboardServer(folders, port) as server:
         for process in (psutil.Process(), *psutil.Process().children()):  # they yield to a search on the same cores
             process.nice(psutil.BELOW_NORMAL_PRIORITY_CLASS if psutil.WINDOWS else max(process.nice(), 5))
         print(f"{'Dashboard':<12}http://{HOST}:{server.port}/")

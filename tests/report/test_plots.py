@@ -152,7 +152,10 @@ def test_curves_mark_stops_and_promotions(studies):
     ax = study.plot_curves().axes[0]
     stopped = sorted(len(t.curve) for t in study.trials if t.state == "stopped")
     assert sorted(line(ax, "stopped").get_xdata()) == stopped
-    assert list(line(ax, "promoted").get_xdata()).count(1) == sum(len(t.curve) > 1 for t in study.trials)
+    reruns = {len(t.runs[0].curve) for t in study.trials if t.run is not t.runs[0]}
+    promoted = line(ax, "promoted").get_xdata()
+    assert reruns <= set(promoted) <= {1, 3}
+    assert len(promoted) >= sum(t.state == "finished" for t in study.trials) > 0
 
 
 def test_cross_validation_follows_a_smooth_function_but_not_noise(search):

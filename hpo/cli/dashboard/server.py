@@ -27,7 +27,7 @@ HEADERS = {
 }
 
 
-class Server(ThreadingTCPServer):
+class DashboardServer(ThreadingTCPServer):
     daemon_threads = True
     allow_reuse_address = os.name != "nt"  # on Windows it would share a port that is in use
     request_queue_size = 64
@@ -60,7 +60,7 @@ class _Refusal(Exception):
 
 
 class _Handler(BaseHTTPRequestHandler):
-    server: Server
+    server: DashboardServer
     protocol_version = "HTTP/1.1"
     timeout = 60  # seconds that a silent connection may hold its thread
     disable_nagle_algorithm = True

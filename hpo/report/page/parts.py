@@ -9,7 +9,7 @@ from hpo.analysis import landscape, tradeoffs
 from hpo.analysis.curves import Curves, curves
 from hpo.analysis.findings import Findings
 from hpo.analysis.marks import EXCLUDING
-from hpo.analysis.progress import Cost, Progress, Records, front_growth, progress
+from hpo.analysis.progress import Cost, Course, Records, front_growth, progress
 from hpo.analysis.timeline import timeline
 from hpo.report.answers import unit
 from hpo.report.page import axes, sections, table
@@ -87,7 +87,7 @@ def _plain(values: Any) -> Any:
     return np.where(np.isfinite(values), values, np.array(None)).tolist()
 
 
-def _rows(found: Findings, columns: list[table.Column], drawn: Curves, courses: dict[Cost, Progress]) -> list[Parts]:
+def _rows(found: Findings, columns: list[table.Column], drawn: Curves, courses: dict[Cost, Course]) -> list[Parts]:
     marks: list[list[str]] = [[] for _ in found.trials]
     for mark, borne in found.marks.items():
         for number in np.flatnonzero(borne):
@@ -109,7 +109,7 @@ def cost_axis(name: str, total: float) -> axes.Axis:
     return axes.linear(name, 0, 1.03 * total or 1, whole=total == int(total), margin=0)
 
 
-def _progress(found: Findings, cost: Cost, course: Progress) -> Parts:
+def _progress(found: Findings, cost: Cost, course: Course) -> Parts:
     noun = f"{unit(found)}s" if cost is Cost.EPOCHS else cost.value
     growth = front_growth(found, course) if len(found.goal.signs) > 1 else None
     return {

@@ -35,7 +35,7 @@ def serve(monkeypatch):
 
     @contextmanager
     def serving(*folders, port=0):
-        with server.Server(folders, port) as running:
+        with server.DashboardServer(folders, port) as running:
             threading.Thread(target=running.serve_forever, args=(0.02,), daemon=True).start()
             try:
                 yield running.port

@@ -137,7 +137,7 @@ function parallelPlot() {
     drawing.option.parallel = { left: 55, right: 65, top: 32, bottom: 12 };
     drawing.option.parallelAxis = axes.map((axis, dim) => {
       const option = axisOption(axis, "y", width);
-      const name = brief(axis.name, Math.min(room, dim % (axes.length - 1) ? 220 : 105) / LETTER);
+      const name = brief(axis.name, Math.min(room, dim % (axes.length - 1) ? 220 : 90) / LETTER);
       const halo = { width: Math.min(room - 14, 120), textBorderColor: colours.card, textBorderWidth: 3, color: colours.ink };
       return {
         ...option,
