@@ -54,6 +54,7 @@ def columns(found: Findings) -> list[Column]:
     for column in users:
         if column.name in taken:
             column.name = f"{'params' if column.role == 'parameter' else 'metrics'}.{column.name}"
+            column.axis = column.axis and column.axis | {"name": column.name}
         taken.add(column.name)
     return [*own[:2], *users, *own[2:]]
 
@@ -85,7 +86,7 @@ def _parameter_axis(found: Findings, name: str, cells: list[Cell]) -> axes.Axis 
         tried = (each for each in cells if each is not None)
         return axes.listed(label, list(dict.fromkeys([*map(cell, parameter.values), *tried])))
     values = np.append(_numbers(cells), [float(parameter.low), float(parameter.high)])
-    if getattr(parameter, "logit", False):
+    if parameter.logit:
         values = values[(values > 0) & (values < 1)]
         return axes.logit(label, values.min(), values.max())
     values = values[values > 0] if parameter.log else values[np.isfinite(values)]
