@@ -56,11 +56,11 @@ def open_store(path: Folder | None, storage: str | None = None, create: bool = T
     from hpo.storage.postgresql import Server, Store
 
     server = Server.at(storage or (pointer.server if pointer else ""))
+    # A search that joins while its server restarts waits. A URL that has never worked fails at once, and makes nothing.
+    server.connect(patient=create and bool(pointer and pointer.server == server.url))
     if not pointer:
         pointer = Pointer(server.url, Path(os.path.normpath(str(path))).as_posix())
-        if create:
-            server.connection()  # a URL that doesn't work leaves no folder behind
-            pointer = pointer.write(home)
+        pointer = pointer.write(home) if create else pointer
     return Store(server, pointer.study, home, create)
 
 

@@ -5,23 +5,26 @@ Every write is one statement that commits itself, so a client that freezes or di
 
 import json
 import os
+import sys
+import threading
 import time
 import weakref
 from collections.abc import Collection
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote, urlencode
 
 import psycopg
-from psycopg.conninfo import conninfo_to_dict
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from hpo.errors import StoreError, UsageError
 from hpo.storage.backend import FORMAT, parsed
 from hpo.storage.events import Body
 
 PATIENCE = 600  # seconds to wait for a server that has gone away, once it has been reached
+AWAY = ("08", "57P")  # the SQLSTATEs of a broken connection, and of a server that is stopping or starting
 SECRETS = ("password", "sslpassword")
 PUBLIC = ("host", "hostaddr", "port", "user", "dbname", "service", "options", "sslmode", "sslrootcert")
 # Without these, a server that vanishes from the network is waited for for hours.
@@ -60,6 +63,7 @@ class Server:
         self.url = _public_url(options)
         self._options = _secrets.get(self.url, {}) | options
         self._connections: dict[int, psycopg.Connection] = {}  # by process, since a forked child needs its own
+        self._locks: dict[int, threading.Lock] = {}
         weakref.finalize(self, _close, self._connections).atexit = False
 
     @classmethod
@@ -79,29 +83,47 @@ class Server:
             )
         return cls(options)
 
-    def connection(self) -> psycopg.Connection:
+    def connect(self, patient: bool = False) -> None:
+        """If `patient`, it waits for a server that is down. It never waits for one that is up and refuses."""
         try:
-            return self._connected()
+            with self._lock:
+                self._connected()
+            return
         except psycopg.Error as error:
             advice = "Check the URL and the server. A password may come from PGPASSWORD or ~/.pgpass."
             message = f"Can't connect to {self.url}: {self._said(error)}. {advice}"
-        raise StoreError(message)  # out here it carries no trace of psycopg's error, which holds the password
+        conninfo = make_conninfo("", **DEFAULTS | self._options).encode()
+        if not patient or (psycopg.pq.PGconn.ping(conninfo) == psycopg.pq.Ping.OK and not self._is_back()):
+            raise StoreError(message)  # out here it carries no trace of psycopg's error, which holds the password
+        self.run("SELECT")
+
+    def _is_back(self) -> bool:
+        """It may have come up since the attempt that failed."""
+        with self._lock, suppress(psycopg.Error):
+            return bool(self._connected())
+        return False
 
     def run(self, statement: str, values: Any = None) -> list[Any]:
         """Tries again until the server is back, so a statement must be safe to repeat."""
         deadline, nap = time.monotonic() + PATIENCE, 0.05
         while True:
-            connection = None
-            try:
-                connection = self._connected()
-                cursor = connection.execute(statement, values)
-                return cursor.fetchall() if cursor.description else []
-            except psycopg.Error as error:
-                is_away = connection is None or connection.closed
-                message = f"Can't use {self.url}: {self._said(error)}. What was stored is intact."
+            with self._lock:
+                try:
+                    cursor = self._connected().execute(statement, values)
+                    return cursor.fetchall() if cursor.description else []
+                except psycopg.Error as error:
+                    message = f"Can't use {self.url}: {self._said(error)}. What was stored is intact."
+                    is_away = isinstance(error, psycopg.OperationalError) and (error.sqlstate or "08").startswith(AWAY)
+                    _close(self._connections)  # one that broke in the middle of a statement may still pass for open
             if not is_away or time.monotonic() > deadline:
                 raise StoreError(message)
+            if nap < 1 <= 2 * nap and threading.current_thread() is threading.main_thread():
+                print(f"{message} Waiting up to {PATIENCE // 60} minutes for the server.", file=sys.stderr)
             time.sleep(nap := min(2 * nap, 1))
+
+    @property
+    def _lock(self) -> threading.Lock:
+        return self._locks.setdefault(os.getpid(), threading.Lock())
 
     def _connected(self) -> psycopg.Connection:
         connection = self._connections.get(os.getpid())
@@ -132,7 +154,6 @@ class Store:
     def __init__(self, server: Server, study: str, folder: Path | None, create: bool = True) -> None:
         self.folder, self.name = folder, f"{study} on {server.url}"
         self._server, self._run, self._study = server, server.run, study
-        server.connection()
         [(has_tables,)] = self._run("SELECT to_regclass('hpo_pulses') IS NOT NULL")
         if create and not has_tables:
             self._run(SCHEMA)

@@ -185,6 +185,9 @@ def test_every_command_works_on_a_server_and_none_shows_the_password(server, tmp
     texts = [stored, *files, *(result.output for result in results), str(pickle.dumps(hpo.load("run")))]
     assert "storage: postgresql://hpo:***@" in stored and not any("s3cret" in text for text in texts)
 
+    refused = CliRunner().invoke(app, ["run", "c.yaml", f"storage={server.url}?nonsense"])
+    assert refused.exit_code == 2 and "s3cret" not in refused.output
+
     monkeypatch.setattr(postgresql, "_secrets", {})  # as in another process
     with pytest.raises(hpo.StoreError, match="PGPASSWORD"):
         hpo.load("run")
@@ -227,6 +230,19 @@ def test_a_server_that_crashes_and_comes_back_costs_nothing(server, tmp_path):
     assert [[run.curve for run in t.runs] for t in trials] == [[[t.params["x"] + e for e in range(3)]] for t in trials]
 
 
+def test_a_search_that_joins_during_a_restart_waits_but_a_reader_or_a_wrong_password_does_not(server, tmp_path):
+    hpo.tune(lambda x: x, LINE, trials=1, path=tmp_path, storage=server.url, **QUICK)
+    with pytest.raises(hpo.StoreError, match="authentication failed"):
+        hpo.tune(lambda x: x, LINE, trials=2, path=tmp_path, storage=server.url.replace("s3cret", "wrong"), **QUICK)
+    server.crash()
+    try:
+        with pytest.raises(hpo.StoreError, match="Can't connect"):
+            hpo.load(tmp_path)
+    finally:
+        threading.Timer(0.3, server.start).start()
+    assert len(hpo.tune(lambda x: x, LINE, trials=2, path=tmp_path, **QUICK).trials) == 2
+
+
 def test_an_append_whose_answer_is_lost_is_stored_once(server, tmp_path, monkeypatch):
     def execute(connection, *arguments):
         monkeypatch.undo()
@@ -237,6 +253,12 @@ def test_an_append_whose_answer_is_lost_is_stored_once(server, tmp_path, monkeyp
     store = open_store(tmp_path, server.url)
     monkeypatch.setattr(psycopg.Connection, "execute", execute)
     assert store.append([{"n": 0}, {"n": 1}], 0) and store.read(0) == [{"n": 0}, {"n": 1}]
+
+
+def test_a_connection_that_was_cut_off_in_the_middle_of_a_statement_is_replaced(server, tmp_path):
+    store = open_store(tmp_path, server.url)
+    store._server._connected().pgconn.send_query(b"SELECT 1")
+    assert store.append([{"n": 0}], 0) and store.read(0) == [{"n": 0}]
 
 
 def test_a_study_in_sqlite_is_not_hidden_by_one_on_a_server(server, tmp_path):
