@@ -1,6 +1,6 @@
 """Sixteen processes on one study, while they are killed, frozen and replaced, and their server crashes.
 
-python -m benchmarks.cluster.chaos sqlite | postgresql [--kills 200] [--strategy bayes]
+python -m benchmarks.cluster.chaos sqlite | postgresql [--kills 200] [--strategy bayes] [--no-checkpoints]
 
 Half of the processes claim to be on other hosts, with clocks that are days out, so only their leases can end them.
 """
@@ -36,10 +36,10 @@ def true_score(x: float, y: float, epoch: int) -> float:
     return epoch - (x - 0.3) ** 2 - y
 
 
-def objective(x: float, y: float, trial: hpo.Trial) -> Iterator[dict[str, float]]:
+def objective(x: float, y: float, saves: bool, trial: hpo.Trial) -> Iterator[dict[str, float]]:
     """Its score depends on restored state, and each comes with a token of its own, by which it can be traced."""
     state = {"epoch": 0}
-    for _ in range(trial.checkpoint(state), EPOCHS):
+    for _ in range(trial.checkpoint(state) if saves else 0, EPOCHS):
         time.sleep(0.2)
         state["epoch"] += 1
         yield {"score": true_score(x, y, state["epoch"]), "token": (token := secrets.randbits(50))}
@@ -120,7 +120,14 @@ def audit(folder: Path, storage: str | None, budget: int) -> Counter:
     )
 
 
-def main(backend: str, kills: int = 200, strategy: str = "random", budget: int = 2000, seed: int = 0) -> None:
+def main(
+    backend: str,
+    kills: int = 200,
+    strategy: str = "random",
+    budget: int = 2000,
+    checkpoints: bool = True,
+    seed: int = 0,
+) -> None:
     """Runs one study after another until there have been so many kills. Figures in capitals must be 0."""
     for module in ("execution.checkpoints.audit", "execution.checkpoints.state", "search.model.acquisition"):
         importlib.import_module(f"hpo.{module}")  # once, since a process may not live as long as that takes
@@ -130,6 +137,7 @@ def main(backend: str, kills: int = 200, strategy: str = "random", budget: int =
         while tally["kills"] < kills:
             with tempfile.TemporaryDirectory() as name:
                 settings = {"strategy": strategy, "total_epochs": budget, "storage": storage}
+                settings["options"] = {"saves": checkpoints}
                 tally.update(torment(Path(name), settings, server, rng))
                 tally.update(audit(Path(name), storage, budget))
                 tally["studies"] += 1

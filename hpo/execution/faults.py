@@ -10,7 +10,7 @@ from typing import Any
 
 from hpo.errors import NoResult
 from hpo.report.words import count
-from hpo.search.scheduler import Step
+from hpo.search.scheduler import Resources, Step
 from hpo.search.scheduler.budget import epochs_left
 from hpo.search.view import StudyView
 from hpo.storage.records import Run, State, Trial
@@ -19,6 +19,8 @@ from hpo.storage.records import Run, State, Trial
 # neither checked all the time nor given up by chance.
 SUSPECTS = 3  # before a check
 CHECKS = 2  # that must fail
+
+MAX_RESCUES = 8  # cut-offs, after which a trial is taken to be their cause
 
 
 class LastingFault(NoResult):
@@ -99,6 +101,18 @@ class Faults:
     def refunds(self) -> dict[Run, int]:
         """The runs that the fault has cut off, with the epochs that they took."""
         return {s.run: s.epochs for s in self.suspects} | {run: len(run.curve) for run in self._failed_checks}
+
+
+def rescue(view: StudyView, resources: Resources) -> Step | None:
+    """Where kills have left no result, and too few epochs for one: the run that they cut off furthest on.
+
+    The epochs that they wasted are why the budget falls short, so this run may pass it.
+    """
+    if view.running or resources.seconds <= 0 or (view.rows["state"] == State.FINISHED).any():
+        return None
+    cut_off = [view.trials[number] for number in sorted(view.interrupted) if view.rows["inside"][number]]
+    hopeful = [t for t in cut_off if t.run.curve and sum(run.interruptions for run in t.runs) < MAX_RESCUES]
+    return Step(max(hopeful, key=lambda trial: len(trial.curve)), rung=view.rungs.top) if hopeful else None
 
 
 def _reach(run: Run) -> float:

@@ -20,12 +20,14 @@ class Journal:
         self.store, self.history = store, history
         self.lock = threading.RLock()  # for threads that share this history; other processes never wait for it
         self.length = 0  # the events applied
+        self._is_alone = False  # whether the last read found nothing new
         self.sync()
 
     def sync(self) -> None:
         """Applies whatever has been committed since the last time, by this process or another."""
         with self.lock:
-            self._apply(self.store.read(self.length))
+            self._apply(bodies := self.store.read(self.length))
+            self._is_alone = not bodies
 
     def commit(self, build: Callable[[], Iterable[E]], durable: bool = True) -> list[E]:
         """Stores the events that `build` makes of the up-to-date history, and returns them.
@@ -33,8 +35,9 @@ class Journal:
         If another process gets in first, `build` is called again. So it must be quick, and change nothing.
         """
         with self.lock:
-            while True:
+            if durable or not self._is_alone:  # a lone search's stream of scores need not read before each write
                 self.sync()
+            while True:
                 if not (events := list(build())):
                     return events
                 for event in events:
@@ -43,6 +46,7 @@ class Journal:
                 if self.store.append(bodies, self.length, durable):
                     self._apply(json.loads(json.dumps(bodies)))  # as any other process will read them
                     return events
+                self.sync()
 
     def _apply(self, bodies: list[Body]) -> None:
         for body in bodies:

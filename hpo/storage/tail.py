@@ -6,6 +6,7 @@ machines on a network file system don't have. The file is only used under the ta
 """
 
 import json
+import os
 from contextlib import suppress
 from pathlib import Path
 
@@ -24,9 +25,9 @@ class Tail:
     def read(self, stored: int) -> list[str]:
         """The events that follow a table of `stored` ones. Lines that are torn, or in the table already, are not."""
         _, size, bodies = self._known if self._known[0] == stored else (stored, 0, [])
-        with suppress(FileNotFoundError, ValueError, LookupError, TypeError), open(self._file, "rb") as stream:
+        with suppress(FileNotFoundError, ValueError, LookupError, TypeError), open(self._file, "rb", 0) as stream:
             stream.seek(size)
-            for line in stream:
+            for line in stream.read().splitlines(keepends=True):
                 batch = json.loads(line)
                 if batch["after"] != stored + len(bodies) or not line.endswith(b"\n"):
                     break
@@ -39,10 +40,11 @@ class Tail:
         stored, size, bodies = self._known
         line = f'{{"after": {stored + len(bodies)}, "events": [{", ".join(new)}]}}\n'.encode()
         try:
-            with open(self._file, "rb+") as stream:
-                stream.truncate(size)
-                stream.seek(size)
-                stream.write(line)
+            with open(self._file, "rb+", 0) as stream:
+                if stream.seek(0, os.SEEK_END) != size:
+                    stream.truncate(stream.seek(size))
+                if stream.write(line) < len(line):
+                    return False
         except OSError:
             return False
         self._known = stored, size + len(line), bodies + new
