@@ -7,7 +7,6 @@ takes its recorded time and the tuner none, so that the result doesn't hang on t
 """
 
 import heapq
-import importlib
 import io
 import math
 import multiprocessing
@@ -29,6 +28,7 @@ from benchmarks.arena import runner
 from benchmarks.arena.meter import Meter
 from benchmarks.arena.ours import Entry
 from benchmarks.arena.scoring import final_level
+from benchmarks.cluster import warm_up
 from benchmarks.results import RESULTS, Result
 
 NAP = 0.02  # of a mean full run, between an idle process's looks at the study
@@ -104,10 +104,7 @@ def main(
     results: Path = RESULTS / "cluster",
     fresh: Annotated[bool, typer.Option(help="Drop the earlier results, as after a change to the search.")] = False,
 ) -> None:
-    for module in ("execution.checkpoints.audit", "execution.checkpoints.state", "search.model.acquisition"):
-        importlib.import_module(f"hpo.{module}")  # once, and not in every fork
-    from scipy.stats import qmc  # noqa: F401
-
+    warm_up()
     if fresh:
         for name in ENTRIES:
             (results / f"{name}.jsonl").unlink(missing_ok=True)

@@ -5,7 +5,6 @@ python -m benchmarks.cluster.chaos sqlite | postgresql [--kills 200] [--strategy
 Half of the processes claim to be on other hosts, with clocks that are days out, so only their leases can end them.
 """
 
-import importlib
 import multiprocessing
 import os
 import platform
@@ -25,6 +24,7 @@ import typer
 
 import hpo
 from benchmarks.cluster import server as postgresql
+from benchmarks.cluster import warm_up
 from hpo.storage.location import open_store
 
 PROCESSES, EPOCHS, LEASE = 16, 9, 2.0
@@ -57,7 +57,9 @@ def work(folder: Path, is_far: bool, settings: dict[str, Any]) -> None:
     assert hpo.tune(objective, SPACE, path=folder / "run", progress=False, **arguments).best
 
 
-def torment(folder: Path, settings: dict[str, Any], server: postgresql.Server | None, rng: random.Random) -> Counter:
+def torment(
+    folder: Path, settings: dict[str, Any], server: postgresql.Server | None, rate: float, rng: random.Random
+) -> Counter:
     """Until a process finds the study done. Then the rest must end well too."""
 
     def join() -> Any:
@@ -67,7 +69,7 @@ def torment(folder: Path, settings: dict[str, Any], server: postgresql.Server | 
     tally, processes = Counter[str](), [join() for _ in range(PROCESSES)]
     thaws: dict[Any, float] = {}
     while all(process.exitcode is None for process in processes):
-        time.sleep(rng.expovariate(8))
+        time.sleep(rng.expovariate(rate))
         for process in [each for each, due in thaws.items() if due < time.monotonic()]:
             os.kill(process.pid, signal.SIGCONT)
             del thaws[process]
@@ -125,12 +127,12 @@ def main(
     kills: int = 200,
     strategy: str = "random",
     budget: int = 2000,
+    rate: float = 8,
     checkpoints: bool = True,
     seed: int = 0,
 ) -> None:
-    """Runs one study after another until there have been so many kills. Figures in capitals must be 0."""
-    for module in ("execution.checkpoints.audit", "execution.checkpoints.state", "search.model.acquisition"):
-        importlib.import_module(f"hpo.{module}")  # once, since a process may not live as long as that takes
+    """Runs one study after another until there have been so many kills, at `rate` a second. Capitals must be 0."""
+    warm_up()
     rng, tally = random.Random(seed), Counter[str]()
     with {"sqlite": nullcontext, "postgresql": postgresql.running}[backend]() as server:
         storage = server and server.url
@@ -138,7 +140,7 @@ def main(
             with tempfile.TemporaryDirectory() as name:
                 settings = {"strategy": strategy, "total_epochs": budget, "storage": storage}
                 settings["options"] = {"saves": checkpoints}
-                tally.update(torment(Path(name), settings, server, rng))
+                tally.update(torment(Path(name), settings, server, rate, rng))
                 tally.update(audit(Path(name), storage, budget))
                 tally["studies"] += 1
     print(dict(tally))

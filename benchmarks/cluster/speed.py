@@ -5,7 +5,6 @@ python -m benchmarks.cluster.speed optuna
 python -m benchmarks.cluster.speed slow-disk
 """
 
-import importlib
 import multiprocessing
 import random
 import sqlite3
@@ -21,6 +20,7 @@ import typer
 
 import hpo
 from benchmarks.cluster import server as postgresql
+from benchmarks.cluster import warm_up
 
 app = typer.Typer()
 SPACE = {f"x{i}": hpo.Float(0, 1) for i in range(7)}
@@ -43,7 +43,7 @@ def seconds(work: Callable[[], object], processes: int = 1) -> float:
 def processes(backend: str, count: int = 32, trials: int = 1280, strategy: str = "random") -> None:
     """Trials that sleep for 0.2 to 1 s. One process can't be sooner than the sum of the sleeps."""
     if strategy == "bayes":
-        importlib.import_module("hpo.search.model.acquisition")  # start-up aside
+        warm_up()
 
     def objective(**params: float) -> dict[str, float]:
         time.sleep(nap := random.uniform(0.2, 1))

@@ -8,6 +8,8 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from hpo.errors import NoResult
 from hpo.report.words import count
 from hpo.search.scheduler import Resources, Step
@@ -104,15 +106,22 @@ class Faults:
 
 
 def rescue(view: StudyView, resources: Resources) -> Step | None:
-    """Where kills have left no result, and too few epochs for one: the run that they cut off furthest on.
+    """Where kills have left no result, and too few epochs for one: the best of the trials that have come furthest.
 
     The epochs that they wasted are why the budget falls short, so this run may pass it.
     """
-    if view.running or resources.seconds <= 0 or (view.rows["state"] == State.FINISHED).any():
+    rows = view.rows
+    if view.running or resources.seconds <= 0 or (rows["state"] == State.FINISHED).any():
         return None
-    cut_off = [view.trials[number] for number in sorted(view.interrupted) if view.rows["inside"][number]]
-    hopeful = [t for t in cut_off if t.run.curve and sum(run.interruptions for run in t.runs) < MAX_RESCUES]
-    return Step(max(hopeful, key=lambda trial: len(trial.curve)), rung=view.rungs.top) if hopeful else None
+    cut_offs = np.array([sum(run.interruptions for run in trial.runs) for trial in view.trials])
+    idle = (rows["state"] == State.STOPPED) | (rows["state"] == State.INTERRUPTED)
+    hopeful = np.flatnonzero(idle & rows["inside"] & (rows["level"] >= 0) & (cut_offs < MAX_RESCUES))
+    # Past the budget a failure ends it, or an objective that always fails late would be given every trial in turn.
+    has_failed_late = ((rows["state"] == State.FAILED) & (rows["bound_for"] == view.rungs.top)).any()
+    if not len(hopeful) or not cut_offs.any() or (has_failed_late and epochs_left(view) < 0):
+        return None
+    rung = rows["level"][hopeful].max()
+    return Step(view.trials[view.order(hopeful[rows["level"][hopeful] == rung], rung)[0]], rung=view.rungs.top)
 
 
 def _reach(run: Run) -> float:

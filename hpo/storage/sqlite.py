@@ -24,7 +24,7 @@ APPLICATION_ID = int.from_bytes(b"hpo.")
 SCHEMA = "CREATE TABLE events (id INTEGER PRIMARY KEY, body TEXT NOT NULL)"
 PATIENCE = 600  # seconds to wait for another writer, which may be frozen
 NAP = 0.1  # seconds of that at a time, since SQLite's own wait is deaf to Ctrl-C
-REST = 100  # times as long as a commit takes, between commits that could wait: so they cost 1%
+REST = 200  # times as long as a commit takes, between commits that could wait: so they cost 0.5%
 
 DAMAGED = "It is not an hpo study, or is damaged, and was left as it is."
 NO_LOCKS = "Its file system may lack locks. Mount it with them (on Lustre, -o flock), or give a path on another."
