@@ -1,6 +1,6 @@
 """Whether eight processes on one study need at most 1.25 times the epochs of one, on the arena.
 
-python -m benchmarks.cluster.arena DATA [--seeds 4] [--family all] [--fresh]
+python -m benchmarks.cluster.arena DATA [--seeds 4] [--jobs 2] [--family all] [--fresh]
 
 The processes are real calls of `tune` with `shared=True`. They take turns by a simulated clock, on which an epoch
 takes its recorded time and the tuner none, so that the result doesn't hang on this machine's cores.
@@ -18,6 +18,7 @@ from contextlib import redirect_stderr
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Annotated, Any
 
 import numpy as np
@@ -65,8 +66,11 @@ def _take_turns(count: int, meter: Meter, settings: dict[str, Any]) -> float:
     while queue:
         now, number = heapq.heappop(queue)
         pipes[number].send(None)
-        if (passed := pipes[number].recv()) is not None:
-            heapq.heappush(queue, (now + passed, number))
+        # A problem hands out each recorded run only once, so all processes must draw on this one's.
+        while isinstance(message := pipes[number].recv(), tuple):
+            pipes[number].send(meter.problem.run(*message))
+        if message is not None:
+            heapq.heappush(queue, (now + message, number))
     for process in processes:
         process.join()
     return round(now, 3)
@@ -77,6 +81,10 @@ def _work(pipe: Connection, meter: Meter, settings: dict[str, Any]) -> None:
         pipe.send(duration)
         pipe.recv()
 
+    def run(params: dict[str, Any], seed: int) -> Any:
+        pipe.send((params, seed))
+        return pipe.recv()
+
     def objective(trial: hpo.Trial, **params: Any) -> Iterator[float]:
         before = meter.clock
         for score in meter.scores(params, trial.seed, start=trial.checkpoint()):
@@ -84,6 +92,7 @@ def _work(pipe: Connection, meter: Meter, settings: dict[str, Any]) -> None:
             before = meter.clock
             yield score
 
+    meter.problem = SimpleNamespace(run=run, regret=meter.problem.regret)
     time.sleep = lambda seconds: wait(NAP)
     pipe.recv()
     with redirect_stderr(io.StringIO()):
@@ -100,6 +109,7 @@ ENTRIES = {
 def main(
     data: Annotated[Path, typer.Argument(help="The folder of recorded tasks.")],
     seeds: int = 4,
+    jobs: int = 1,
     family: str = "real",
     results: Path = RESULTS / "cluster",
     fresh: Annotated[bool, typer.Option(help="Drop the earlier results, as after a change to the search.")] = False,
@@ -109,7 +119,7 @@ def main(
         for name in ENTRIES:
             (results / f"{name}.jsonl").unlink(missing_ok=True)
     for count in range(1, seeds + 1):  # seed by seed, so that a run that is cut short has compared something
-        found = {name: runner.run(name, data, [family], range(count), results, tuner=e) for name, e in ENTRIES.items()}
+        found = {name: runner.run(name, data, [family], range(count), results, jobs, e) for name, e in ENTRIES.items()}
     alone = {(result["task"], result["repeat"]): result for result in found["one"]}
     for name, searches in found.items():
         pairs = [(result, alone[result["task"], result["repeat"]]) for result in searches]
