@@ -8,9 +8,11 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from hpo.errors import NoResult
 from hpo.report.words import count
-from hpo.search.scheduler import Step
+from hpo.search.scheduler import Resources, Step
 from hpo.search.scheduler.budget import epochs_left
 from hpo.search.view import StudyView
 from hpo.storage.records import Run, State, Trial
@@ -19,6 +21,8 @@ from hpo.storage.records import Run, State, Trial
 # neither checked all the time nor given up by chance.
 SUSPECTS = 3  # before a check
 CHECKS = 2  # that must fail
+
+MAX_RESCUES = 8  # cut-offs, after which a trial is taken to be their cause
 
 
 class LastingFault(NoResult):
@@ -99,6 +103,25 @@ class Faults:
     def refunds(self) -> dict[Run, int]:
         """The runs that the fault has cut off, with the epochs that they took."""
         return {s.run: s.epochs for s in self.suspects} | {run: len(run.curve) for run in self._failed_checks}
+
+
+def rescue(view: StudyView, resources: Resources) -> Step | None:
+    """Where kills have left no result, and too few epochs for one: the best of the trials that have come furthest.
+
+    The epochs that they wasted are why the budget falls short, so this run may pass it.
+    """
+    rows = view.rows
+    if view.running or resources.seconds <= 0 or (rows["state"] == State.FINISHED).any():
+        return None
+    cut_offs = np.array([sum(run.interruptions for run in trial.runs) for trial in view.trials])
+    idle = (rows["state"] == State.STOPPED) | (rows["state"] == State.INTERRUPTED)
+    hopeful = np.flatnonzero(idle & rows["inside"] & (rows["level"] >= 0) & (cut_offs < MAX_RESCUES))
+    # Past the budget a failure ends it, or an objective that always fails late would be given every trial in turn.
+    has_failed_late = ((rows["state"] == State.FAILED) & (rows["bound_for"] == view.rungs.top)).any()
+    if not len(hopeful) or not cut_offs.any() or (has_failed_late and epochs_left(view) < 0):
+        return None
+    rung = rows["level"][hopeful].max()
+    return Step(view.trials[view.order(hopeful[rows["level"][hopeful] == rung], rung)[0]], rung=view.rungs.top)
 
 
 def _reach(run: Run) -> float:
