@@ -88,7 +88,7 @@ def against_optuna(trials: int = 320) -> None:
 @app.command()
 def slow_disk(step: float = 0.01, sync: float = 0.02) -> None:
     """The share of the time that the store takes, with a score at every step and three syncs in each commit."""
-    from hpo.storage.sqlite import Store
+    from hpo.storage.sqlite import SqliteStore
 
     class Connection(sqlite3.Connection):
         changes = 0
@@ -116,7 +116,7 @@ def slow_disk(step: float = 0.01, sync: float = 0.02) -> None:
     with (
         tempfile.TemporaryDirectory() as folder,
         mock.patch("sqlite3.connect", partial(sqlite3.connect, factory=Connection)),
-        mock.patch.multiple(Store, read=timed(Store.read), append=timed(Store.append)),
+        mock.patch.multiple(SqliteStore, read=timed(SqliteStore.read), append=timed(SqliteStore.append)),
     ):
         started = time.perf_counter()
         study = hpo.tune(objective, SPACE, strategy="random", epochs=100, total_epochs=1500, path=folder, **QUIET)

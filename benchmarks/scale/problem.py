@@ -73,7 +73,7 @@ def store(trials: int, size: int) -> None:
     import hpo
     from hpo.integrations.optuna import to_optuna
     from hpo.storage.records import State
-    from hpo.storage.sqlite import Store
+    from hpo.storage.sqlite import SqliteStore
 
     study, rng = hpo.Study(space(size), direction="minimize", epochs=EPOCHS, seed=0), np.random.default_rng(0)
     random.seed(0)
@@ -86,7 +86,9 @@ def store(trials: int, size: int) -> None:
         else:
             study._engine.end(trial.run, State.FINISHED if length == EPOCHS else State.STOPPED)
     _ = study.best  # as at the end of a search
-    Store(Path("study").absolute()).append(study._engine.store.read(0), after=0)  # one write, not one for each event
+    SqliteStore(Path("study").absolute()).append(
+        study._engine.store.read(0), after=0
+    )  # one write, not one for each event
     if size == len(space()):
         storage = optuna.storages.RDBStorage("sqlite:///optuna.db", engine_kwargs={"creator": _unsynced})
         to_optuna(study, storage, "study")

@@ -16,6 +16,7 @@ from hpo.checks import one_of
 from hpo.errors import NoResult, StoreError, UsageError
 from hpo.report import export as exports
 from hpo.report import files, terminal
+from hpo.storage.location import without_passwords
 from hpo.study import Study, load, snapshot
 from hpo.tune import tune
 
@@ -35,7 +36,7 @@ def _exit_statuses() -> Iterator[None]:
     try:
         yield
     except (UsageError, StoreError, NoResult, ImportError) as error:
-        print(error, file=sys.stderr)
+        print(without_passwords(str(error)), file=sys.stderr)  # it may quote an override
         raise typer.Exit(1 if isinstance(error, NoResult) else 2) from None
     except KeyboardInterrupt:
         raise typer.Exit(130) from None

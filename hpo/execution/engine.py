@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from hpo.execution import faults
 from hpo.execution.problem import Problem, SearchCall, with_stored_length
 from hpo.execution.races import Basis
 from hpo.problem.discovery import Found, stored_space
@@ -147,7 +148,7 @@ class Engine:
                 lag = max(lags.values(), default=0) + overshoot
                 basis = Basis(view := self._planning_view(lag), self.history.changes)
                 step, proposal, self.early_end = policy.decide(view, available, self.early_end)
-                if not step:
+                if not (step := step or faults.rescue(view, available)):
                     return None
                 earlier = step.trial.run if step.trial and not step.repeat else None
                 if earlier and earlier.id in available.resumable:

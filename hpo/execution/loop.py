@@ -1,5 +1,6 @@
 """The one tuning loop: it hands the study's next run to an executor, and records what comes back."""
 
+import itertools
 import math
 import sys
 import time
@@ -31,10 +32,10 @@ GRACE = 3.0  # seconds in which nobody runs anything, before a shared search giv
 def search(engine: Engine, call: Call, on_run_end: Callable[[Trial], None], signals: list[int]) -> None:
     """Runs a call to the end of its budget."""
     deadline = time.monotonic() + (call.timeout or math.inf)
-    while True:
+    for attempt in itertools.count():
         try:
             with engine.owners.searching(Role.SHARED if call.shared else Role.ALONE, call.lease):
-                _take_part(engine, call, on_run_end, signals, deadline)
+                _take_part(engine, call, on_run_end, signals, deadline, is_back=attempt > 0)
                 had_paused = any(map(engine.owners.is_own, engine.history.held.values()))
             # What the others make of the runs that it has let go of may be work for this process too.
             if not (had_paused and engine.owners.other_searches) or time.monotonic() >= deadline:
@@ -46,8 +47,9 @@ def search(engine: Engine, call: Call, on_run_end: Callable[[Trial], None], sign
 
 
 def _take_part(
-    engine: Engine, call: Call, on_run_end: Callable[[Trial], None], signals: list[int], deadline: float
+    engine: Engine, call: Call, on_run_end: Callable[[Trial], None], signals: list[int], deadline: float, is_back: bool
 ) -> None:
+    """`is_back` if this call has taken part before, so that its objective needs no verifying again."""
     described = SearchCall(call.objective.describe(), call.execution.describe(), call.notes)
     found = None
     while True:
@@ -56,7 +58,7 @@ def _take_part(
             progress.edited(edits, engine.call.renews)
             loop, is_stored = Loop(engine, call, progress, on_run_end, signals, deadline), bool(engine.store.folder)
             with call.execution.executor(call.objective, call.problem.goal, loop, stored=is_stored) as executor:
-                if not (found := loop.verify(executor)):
+                if not (found := None if is_back else loop.verify(executor)):
                     loop.run(executor)
         if not found and engine.history.edition == engine.call.edition:
             break
@@ -107,6 +109,9 @@ class Loop:
         is_elsewhere = resuming.is_elsewhere(trusted, engine.call)
         self._verification = check = Verification(engine.view(), suspects, is_elsewhere, may_be_long=not has_company)
         while (rerun := check.next) and time.monotonic() < self._deadline:
+            if not executor.has_room and executor.busy:  # its workers are still starting
+                executor.wait()
+                continue
             self._progress.verifying()
             step = Step(self._history.trials[rerun.stored.trial], rerun.until, repeat=True, reason=Reason.VERIFY)
             executor.submit(self._job(run := engine.start_check(step, rerun.same_seed)))

@@ -1,6 +1,7 @@
 """The one way that a study's results reach a file."""
 
 import os
+import secrets
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,7 +15,7 @@ def write(file: Path, content: str | bytes, study_folder: Path | None) -> Path:
     target = Path(os.path.realpath(file))
     if study_folder and target == (study_folder / FILE).resolve():
         raise UsageError(f"{file} is the study itself. Choose another file.")
-    partial = target.parent / f"{target.name}.{os.getpid()}.partial"
+    partial = target.parent / f"{target.name}.{secrets.token_hex(4)}.partial"
     try:
         if file.exists() and not file.is_file():  # a pipe or a device, such as /dev/stdout, must stay one
             file.write_bytes(data)

@@ -49,11 +49,11 @@ def open_store(path: Folder | None, storage: str | None = None, create: bool = T
     check_storage(storage, path)
     pointer = home and Pointer.read(home)
     if not home or not (storage or pointer):
-        return sqlite.Store(home, create)
+        return sqlite.SqliteStore(home, create)
     if (home / sqlite.FILE).exists():
         raise UsageError(f"{home} holds a study in SQLite. For one on a server, give another path.", "storage")
     extra("psycopg", "postgresql")
-    from hpo.storage.postgresql import Server, Store
+    from hpo.storage.postgresql import PostgresStore, Server
 
     server = Server.at(storage or (pointer.server if pointer else ""))
     # A search that joins while its server restarts waits. A URL that has never worked fails at once, and makes nothing.
@@ -61,7 +61,7 @@ def open_store(path: Folder | None, storage: str | None = None, create: bool = T
     if not pointer:
         pointer = Pointer(server.url, Path(os.path.normpath(str(path))).as_posix())
         pointer = pointer.write(home) if create else pointer
-    return Store(server, pointer.study, home, create)
+    return PostgresStore(server, pointer.study, home, create)
 
 
 @dataclass(frozen=True)

@@ -150,7 +150,7 @@ class Server:
 ForkingPickler.register(Server, lambda server: (Server, (server._options,)))
 
 
-class Store:
+class PostgresStore:
     def __init__(self, server: Server, study: str, folder: Path | None, create: bool = True) -> None:
         self.folder, self.name = folder, f"{study} on {server.url}"
         self._server, self._run, self._study = server, server.run, study
@@ -204,7 +204,7 @@ class Store:
         return None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Store, (self._server, self._study, self.folder, False)
+        return PostgresStore, (self._server, self._study, self.folder, False)
 
 
 def _public_url(options: dict[str, Any]) -> str:

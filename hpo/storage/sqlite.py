@@ -45,7 +45,7 @@ USUAL_ADVICE = (
 )
 
 
-class Store:
+class SqliteStore:
     def __init__(self, folder: Path | None, create: bool = True) -> None:
         self.folder = folder
         self.file = folder / FILE if folder else None
@@ -178,7 +178,7 @@ class Store:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A study in a folder is opened again. One in memory can only be copied."""
-        return (Store, (self.folder, False)) if self.folder else (_in_memory, (self.read(0),))
+        return (SqliteStore, (self.folder, False)) if self.folder else (_in_memory, (self.read(0),))
 
     @contextmanager
     def claim(self) -> Iterator[bool]:
@@ -216,8 +216,8 @@ class Store:
             yield granted
 
 
-def _in_memory(events: list[Body]) -> Store:
-    store = Store(None)
+def _in_memory(events: list[Body]) -> SqliteStore:
+    store = SqliteStore(None)
     store.append(events, after=0)
     return store
 
