@@ -10,7 +10,7 @@ tune: .venv/.ax
 	$(BIN)/python scripts/tune_lr.py --config $(CONFIG)
 
 test: .venv/.dev
-	$(BIN)/python -m pytest
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
 # The lowest version that pyproject.toml admits of each direct dependency, in an environment of its own.
 test-oldest:

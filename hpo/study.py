@@ -16,7 +16,7 @@ from hpo.execution.call import Call
 from hpo.execution.engine import Engine
 from hpo.execution.executors.numbering import Numbering
 from hpo.execution.faults import LastingFault
-from hpo.execution.problem import Problem
+from hpo.execution.request import Request
 from hpo.problem import steering
 from hpo.problem.goal import Direction, Goal
 from hpo.problem.space import Params, Space
@@ -62,9 +62,9 @@ class Study:
         **settings: Any,
     ) -> None:
         checked, goal = Space(space), Goal(direction, limits)
-        problem = Problem(checked, goal, settings, same_problem, enqueue, baseline, teachers(warm_start, path))
+        request = Request(checked, goal, settings, same_problem, enqueue, baseline, teachers(warm_start, path))
         self._engine = Engine(open_store(path, storage), self._report)
-        self._engine.begin(problem)
+        self._engine.begin(request)
 
     @property
     def space(self) -> Space:
@@ -410,12 +410,12 @@ def optimize(study: Study, call: Call, callbacks: Sequence[Callback], signals: l
     _write_result(study)
 
 
-def break_off(study: Study, problem: Problem) -> None:
+def break_off(study: Study, request: Request) -> None:
     """After Ctrl-C at any moment of a call of `tune`, even before it had begun."""
     study.interrupted, engine = True, study._engine
     engine.sync()
     if not engine.history.calls:
-        engine.begin(problem)
+        engine.begin(request)
     elif not hasattr(engine, "call"):
         engine.use_latest_call()
     _write_result(study)

@@ -11,7 +11,7 @@ from hpo.execution import interrupts
 from hpo.execution.call import Call
 from hpo.execution.executors.choose import Execution
 from hpo.execution.executors.placement import Devices
-from hpo.execution.problem import Problem
+from hpo.execution.request import Request
 from hpo.problem.discovery import OpenSpace
 from hpo.problem.foreign import refuse_optuna
 from hpo.problem.goal import Direction, Goal
@@ -91,18 +91,18 @@ def tune(
         raise UsageError(f"notes must be text (got {notes!r}).", "notes")
     notes, lease = notes and without_passwords(notes), number("lease", lease, 0.1)
     _check_place(study, path, storage, shared)
-    problem = Problem(checked, goal, settings, same_problem, enqueue, baseline, teachers(warm_start, study or path))
+    request = Request(checked, goal, settings, same_problem, enqueue, baseline, teachers(warm_start, study or path))
 
     with interrupts.noted() as signals:
         try:
             function = objective if isinstance(objective, Objective) else Objective(objective, options, checked)
             execution.check(function, shared)
             study = study or over(open_store(path, storage))
-            call = Call(function, problem, timeout, execution, progress, notes, shared, lease)
+            call = Call(function, request, timeout, execution, progress, notes, shared, lease)
             optimize(study, call, callbacks, signals)
         except KeyboardInterrupt:
             study = study or over(open_store(path, storage))
-            break_off(study, problem)
+            break_off(study, request)
         if progress:
             with suppress(KeyboardInterrupt):
                 terminal.summarise(snapshot(study))

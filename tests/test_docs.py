@@ -23,7 +23,9 @@ def run(config, *overrides):
     return hpo.load("study")
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/guide.md", "docs/checkpoints.md", "docs/workers.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/guide.md", "docs/checkpoints.md", "docs/workers.md", "docs/steering.md"]
+)
 def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     scope = {"__name__": "example"}

@@ -1,5 +1,6 @@
 """docs/reference.md, storage.md and plots.md, held against the code."""
 
+import dataclasses
 import inspect
 import re
 import shlex
@@ -14,7 +15,11 @@ import hpo
 from hpo.cli import syntax
 from hpo.cli.commands import app
 from hpo.execution.executors.program import MAX_LINE
+from hpo.problem import constraints
 from hpo.problem.space import MAX_PARAMETERS, Space
+from hpo.problem.steering import MAX_ENQUEUED
+from hpo.storage.events import Event
+from hpo.storage.steering import MAX_LESSONS
 
 DOCS = Path(__file__).parents[1] / "docs"
 OBJECTIVE = """
@@ -87,7 +92,8 @@ def test_the_table_of_what_is_typed_holds():
 
 def test_the_stated_limits_are_the_real_ones():
     stated = [int(re.sub("[ ,]", "", row[1].replace("kB", "000"))) for row in table("reference.md", "Limit")]
-    assert stated == [syntax.MAX_BYTES, syntax.MAX_VALUES, syntax.MAX_DEPTH, MAX_PARAMETERS, MAX_LINE]
+    steering = [constraints.MAX_LENGTH, constraints.MAX_NESTING, MAX_ENQUEUED, MAX_LESSONS]
+    assert stated == [syntax.MAX_BYTES, syntax.MAX_VALUES, syntax.MAX_DEPTH, *steering, MAX_PARAMETERS, MAX_LINE]
 
 
 def test_the_members_and_exceptions_are_as_listed(study):
@@ -122,8 +128,10 @@ def test_the_folder_and_the_events_are_as_listed(study):
     }
     fields = {kind: code(row[1]) for row in table("storage.md", "`event`") for kind in code(row[0])}
     events = study._engine.store.read(0) + hpo.load(Path(__file__).parent / "fixtures/format-2")._engine.store.read(0)
-    assert {event["event"] for event in events} == fields.keys() - {"device"}
-    assert [event for event in events if event.keys() - {"event", "time", *fields[event["event"]]}] == []
+    assert {event["event"] for event in events} <= fields.keys()
+    stored = {kind.kind: {field.name for field in dataclasses.fields(kind)} for kind in Event.__subclasses__()}
+    assert stored.keys() == fields.keys()
+    assert [(kind, name) for kind in stored for name in stored[kind] - {"time", *fields[kind]}] == []
 
 
 def test_each_plot_takes_the_listed_arguments(study):

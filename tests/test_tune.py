@@ -154,7 +154,7 @@ def test_an_interrupted_call_returns_its_study_which_can_be_continued():
     study = search(objective)
     assert study.interrupted and [t.state for t in study.trials] == ["finished"] * 3 + ["interrupted"]
     assert search(objective, study=study) is study and not study.interrupted
-    assert [t.state for t in study.trials] == ["finished"] * 7 and calls[3] == calls[4]
+    assert [t.state for t in study.trials] == ["finished"] * 7 and calls[3] == calls[5]  # after one check
 
 
 def test_the_test_split_is_used_once_and_for_the_winner(tmp_path):

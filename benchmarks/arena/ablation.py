@@ -6,7 +6,9 @@ Each search runs with every rule switched off by a separate draw, and one regres
 same number of searches, that is several times more exact than a race for each rule.
 """
 
+import pkgutil
 import random
+import sys
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -37,6 +39,10 @@ def _last_scores(scores: np.ndarray) -> np.ndarray:
     return filled
 
 
+def _never(before: Any, after: Any, *_: Any) -> np.ndarray:
+    return np.zeros_like(np.subtract(before, after), bool)
+
+
 # What to patch under hpo.search, to switch each rule off.
 RULES: dict[str, tuple[str, Any]] = {
     "Looking ahead by the slope": ("table.LOOK_AHEAD", 0),
@@ -44,18 +50,29 @@ RULES: dict[str, tuple[str, Any]] = {
     "The reserve for lower rungs": ("scheduler.closing._owed", _one_finalist),
     "Tournaments on rugged problems": (
         "model.acquisition.Acquisition.best_of_random",
-        lambda acquisition, rng, count: acquisition.best_points(rng),
+        lambda acquisition, rng, count, more: acquisition.best_points(rng, more),
     ),
-    "Rising rungs on smooth problems": ("model.evidence.PROPOSALS", 10**6),
-    "Ranking by the model": (
+    "Rising rungs on smooth problems": ("model.evidence.SMOOTH_RISE", (9, 10)),
+    "Rising rungs on rugged problems": ("model.evidence.RUGGED_RISE", (9, 10)),
+    "Ranking by the model on smooth problems": (
         "scheduler.bracket.Bracket.ranked",
         lambda bracket, rung: bracket.view.order(bracket.reached(rung), rung),
     ),
-    "Extrapolation": ("model.final_score.extrapolated", _last_scores),
-    "Seeing collapses": ("model.collapse.FALL", 10),
+    "A larger quota on smooth problems": ("scheduler.promotion.SMOOTH_QUOTA", 0.3),
+    "Extrapolation": ("model.standings.extrapolated", _last_scores),
+    "Seeing collapses": ("model.collapse._fell", _never),
+    "Full runs where finalists collapse": ("model.collapse.MOSTLY", 2),
+    "Caution about runs with further to go": ("model.ranking.CAUTION", 0),
     "Skipping a tied warm-up": ("table.WITNESSES", 10**6),
     "Sixteen initial trials, not eight": ("model.evidence.INITIAL", 8),
+    "An ε of 0.2, not 0.05": ("samplers.bayes.EPSILON", 0.05),
 }
+
+
+def _split(target: str) -> tuple[Any, str]:
+    """A sampler's module goes by the same name as its function, so the module is looked up first."""
+    owner, _, name = target.rpartition(".")
+    return sys.modules.get(owner) or pkgutil.resolve_name(owner), name
 
 
 @dataclass(frozen=True)
@@ -66,7 +83,8 @@ class Ablated(Entry):
         with ExitStack() as stack:
             for index in off:
                 target, value = list(RULES.values())[index]
-                stack.enter_context(mock.patch(f"hpo.search.{target}", value))
+                module, name = _split(f"hpo.search.{target}")
+                stack.enter_context(mock.patch.object(module, name, value))
             return {"off": off, "regret": super().search(meter)["regret"]}
 
 

@@ -86,9 +86,8 @@ def store(trials: int, size: int) -> None:
         else:
             study._engine.end(trial.run, State.FINISHED if length == EPOCHS else State.STOPPED)
     _ = study.best  # as at the end of a search
-    SqliteStore(Path("study").absolute()).append(
-        study._engine.store.read(0), after=0
-    )  # one write, not one for each event
+    events = study._engine.store.read(0)
+    SqliteStore(Path("study").absolute()).append(events, after=0)  # one write, not one for each event
     if size == len(space()):
         storage = optuna.storages.RDBStorage("sqlite:///optuna.db", engine_kwargs={"creator": _unsynced})
         to_optuna(study, storage, "study")

@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 
 from hpo.execution.executors.choose import Execution
-from hpo.execution.problem import Problem
+from hpo.execution.request import Request
 from hpo.problem.objective import Objective
 
 
 @dataclass(frozen=True)
 class Call:
     objective: Objective
-    problem: Problem
+    request: Request
     timeout: float | None
     execution: Execution
     progress: bool

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from hpo.execution import faults
-from hpo.execution.problem import Problem, SearchCall, with_stored_length
 from hpo.execution.races import Basis
+from hpo.execution.request import Request, SearchCall, with_stored_length
 from hpo.problem.discovery import Found, stored_space
 from hpo.problem.goal import Goal, Metrics
 from hpo.problem.settings import Settings
@@ -60,7 +60,7 @@ class Engine:
 
     # Calls
 
-    def begin(self, problem: Problem, search: SearchCall | None = None, found: str | None = None) -> list[str]:
+    def begin(self, request: Request, search: SearchCall | None = None, found: str | None = None) -> list[str]:
         """Records what this call sets out to do, and lets its search in. Returns the edits that it finds, in words.
 
         `found` is an edit that reruns have shown.
@@ -68,10 +68,10 @@ class Engine:
 
         def build() -> Iterator[events.Event]:
             history = self.history
-            call = problem.event(history.calls[-1] if history.calls else None, search)
+            call = request.event(history.calls[-1] if history.calls else None, search)
             edits = [found] if found and history.edition == self.call.edition else []  # or another has found it too
             if history.calls and (history.scored or (search and self.owners.has_company)):
-                edits += resuming.compare(history.calls[-1], call, problem.same_problem, self.store.folder)
+                edits += resuming.compare(history.calls[-1], call, request.same_problem, self.store.folder)
             renews = bool(edits) and resuming.is_spent(history, call)
             yield replace(call, edition=history.edition + bool(edits), edits=edits, renews=renews)
             if edits and (lesson := self._own_lesson()):
@@ -83,8 +83,8 @@ class Engine:
         with self.journal.lock:
             self._commit(build)
             call = self.history.calls[-1]
-            self.use(problem.space, problem.goal, replace(problem.settings, seed=call.settings["seed"]))
-            self._commit(lambda: self.history.steering.news(self.history.space, *problem.steering))
+            self.use(request.space, request.goal, replace(request.settings, seed=call.settings["seed"]))
+            self._commit(lambda: self.history.steering.news(self.history.space, *request.steering))
         return call.edits
 
     def _own_lesson(self) -> events.WarmStarted | None:

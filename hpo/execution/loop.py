@@ -15,7 +15,7 @@ from hpo.execution.executors.protocol import Executor, Job, Outcome, Reply, Scor
 from hpo.execution.failures import Failures
 from hpo.execution.faults import Faults
 from hpo.execution.mistimed import Mistimed
-from hpo.execution.problem import SearchCall
+from hpo.execution.request import SearchCall
 from hpo.execution.verification import Verification
 from hpo.report.progress import Progress
 from hpo.search.scheduler import Resources, Step, Verdict, clock
@@ -57,7 +57,7 @@ def _take_part(
         with closing(Progress(engine.view, call.progress, call.timeout)) as progress:
             progress.edited(edits, engine.call.renews)
             loop, is_stored = Loop(engine, call, progress, on_run_end, signals, deadline), bool(engine.store.folder)
-            with call.execution.executor(call.objective, call.problem.goal, loop, stored=is_stored) as executor:
+            with call.execution.executor(call.objective, call.request.goal, loop, stored=is_stored) as executor:
                 if not (found := None if is_back else loop.verify(executor)):
                     loop.run(executor)
         if not found and engine.history.edition == engine.call.edition:
@@ -68,7 +68,7 @@ def _take_part(
 def _begin(engine: Engine, call: Call, described: SearchCall, found: str | None) -> list[str]:
     while True:
         try:
-            return engine.begin(call.problem, described, found)
+            return engine.begin(call.request, described, found)
         except Rivals as rivals:
             engine.owners.outwait(rivals, _say)
 
@@ -240,7 +240,7 @@ class Loop:
         if run.purpose == Reason.VERIFY:
             return
         trial = self._history.trials[run.trial]
-        mistimed = self._mistimed.ended(run, outcome.is_silent, self._resumption.hint(run))
+        mistimed = [] if run.check else self._mistimed.ended(run, outcome.is_silent, self._resumption.hint(run))
         for notice in self._resumption.ended(run, trial.runs, outcome) + mistimed:
             self._progress.notice(notice, topic=notice[:40])
         self._progress.update(run)

@@ -2,12 +2,12 @@
 
 from hpo.analysis.snapshot import Best
 from hpo.report.words import count, short
-from hpo.search.model.fresh import Comparison, Outcome
+from hpo.search.model.fresh import Comparison, Conclusion
 
 
 def verdict(best: Best, result: Comparison) -> str:
     baseline = f"the baseline (trial {result.number})"
-    if result.outcome is Outcome.UNKNOWN:
+    if result.outcome is Conclusion.UNKNOWN:
         return f"Nothing can be said of {baseline}: its run did not finish."
     if best.number == result.number and not result.seeds:
         return f"The search found nothing better than {baseline}."
@@ -17,11 +17,11 @@ def verdict(best: Best, result: Comparison) -> str:
     runs = f"on {count(result.seeds, 'fresh seed')} each" if result.seeds else "on one seed each"
     measured = f"the gain over its {short(result.score)} is {gain}, {runs}"
     match result.outcome:
-        case Outcome.BETTER:
+        case Conclusion.BETTER:
             return f"The search beat {baseline}: {measured}."
-        case Outcome.WITHIN_NOISE:
+        case Conclusion.WITHIN_NOISE:
             return f"The difference from {baseline} is within the noise: {measured}."
-        case Outcome.UNCONFIRMED:
+        case Conclusion.UNCONFIRMED:
             return f"It is ahead of {baseline}, perhaps by luck: {measured}. confirm=3 would measure the noise."
     return f"The search did not beat {baseline}: {measured}."
 

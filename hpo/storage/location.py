@@ -55,7 +55,7 @@ def open_store(path: Folder | None, storage: str | None = None, create: bool = T
     extra("psycopg", "postgresql")
     from hpo.storage.postgresql import PostgresStore, Server
 
-    server = Server.at(storage or (pointer.server if pointer else ""))
+    server = Server.at(storage or (pointer.server if pointer else ""), is_trusted=bool(storage))
     # A search that joins while its server restarts waits. A URL that has never worked fails at once, and makes nothing.
     server.connect(patient=create and bool(pointer and pointer.server == server.url))
     if not pointer:

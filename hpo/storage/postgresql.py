@@ -27,6 +27,8 @@ PATIENCE = 600  # seconds to wait for a server that has gone away, once it has b
 AWAY = ("08", "57P")  # the SQLSTATEs of a broken connection, and of a server that is stopping or starting
 SECRETS = ("password", "sslpassword")
 PUBLIC = ("host", "hostaddr", "port", "user", "dbname", "service", "options", "sslmode", "sslrootcert")
+# A folder may come from anyone, so the server that it names gets no password, only a proof that we know it.
+DISCREET = "none,scram-sha-256,gss,sspi"
 # Without these, a server that vanishes from the network is waited for for hours.
 DEFAULTS = {"connect_timeout": "10", "keepalives_idle": "30", "keepalives_interval": "10", "tcp_user_timeout": "60000"}
 
@@ -67,7 +69,7 @@ class Server:
         weakref.finalize(self, _close, self._connections).atexit = False
 
     @classmethod
-    def at(cls, url: str) -> "Server":
+    def at(cls, url: str, is_trusted: bool = True) -> "Server":
         """libpq's complaints quote the URL, and it takes the rest of a password with a bare @ or / for a host."""
         try:
             options = conninfo_to_dict(url)
@@ -81,6 +83,8 @@ class Server:
                 "password, write @ as %40, / as %2F and % as %25, or give it in PGPASSWORD or ~/.pgpass.",
                 "storage",
             )
+        if not is_trusted and not _secrets.get(_public_url(options)):
+            options["require_auth"] = os.environ.get("PGREQUIREAUTH", DISCREET)
         return cls(options)
 
     def connect(self, patient: bool = False) -> None:

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -26,7 +27,7 @@ def test_the_main_job_trains_the_real_network(tmp_path):
     result = subprocess.run([*script, "trials=10", "epochs=3"], cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     best = hpo.load(tmp_path / "runs/mnist").best
-    assert best.score > 0.9 and best.test_score > 0.9 and f"lr = {best.params['lr']:.5g}" in result.stdout
+    assert best.score > 0.9 and best.test_score > 0.9 and f"lr = {best.params['lr']}" in result.stdout
     assert sum(weights.numel() for weights in torch.load(best.dir / "model.pt").values()) == 83_154
     assert {"posterior.png", "report.html", "result.json"} <= {
         file.name for file in (tmp_path / "runs/mnist").iterdir()
@@ -92,10 +93,11 @@ def test_output_follows_links_and_pipes_but_never_overwrites_the_study(tmp_path,
     (tmp_path / "link").symlink_to("real")
     (tmp_path / "trap").symlink_to("study.sqlite")
     os.mkfifo(tmp_path / "pipe")
-    with open(os.open(tmp_path / "pipe", os.O_RDONLY | os.O_NONBLOCK), "rb") as pipe:
+    with ThreadPoolExecutor() as reader:
+        piped = reader.submit((tmp_path / "pipe").read_bytes)
         statuses = {"link": 0, "pipe": 0, "trap": 2, "study.sqlite": 2, "no/folder": 2, ".": 2}
         assert {name: command(verb, tmp_path, "-o", tmp_path / name).exit_code for name in statuses} == statuses
-        assert pipe.read()[:15] == (tmp_path / "real").read_bytes()[:15] != b""
+        assert piped.result()[:15] == (tmp_path / "real").read_bytes()[:15] != b""
     assert hpo.load(tmp_path).trials == [] and not list(tmp_path.glob("*.partial"))
 
 

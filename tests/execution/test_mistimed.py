@@ -50,7 +50,7 @@ def test_a_function_that_returns_one_score_keeps_to_the_budget_over_calls(tmp_pa
     calls = []
     for total, runs in ((100, 3), (100, 3), (135, 5)):
         objective = lambda x: calls.append(x) or x  # noqa: E731
-        hpo.tune(objective, {"x": hpo.Float(0, 1)}, epochs=27, total_epochs=total, path=tmp_path, **SETTINGS)
+        hpo.tune(objective, {"x": hpo.Float(0, 1)}, epochs=27, total_epochs=total, path=tmp_path, version=1, **SETTINGS)
         assert len(calls) == runs
     assert "gave one score, where epochs declares 27" in capsys.readouterr().err
 

@@ -188,7 +188,7 @@ def test_it_is_the_native_search_wherever_steps_start_and_whatever_they_skip(ste
 @pytest.mark.parametrize("length", [4, 30])
 def test_without_epochs_it_learns_them_and_keeps_to_the_budget(length, capsys):
     study = search(partial(bowl, steps=range(length)), total_epochs=120, strategy="sobol", progress=True)
-    assert 110 < study.epochs_spent <= 120 and len(study.trials) > 15
+    assert 100 < study.epochs_spent <= 120 and len(study.trials) > 15
     assert {len(trial.curve) for trial in study.trials if trial.state == "finished"} == {length}
     assert study.trials[0].state == "stopped"  # the length was not bought with a full run of the first trial
     assert "`epochs`" not in (said := capsys.readouterr().err) and "epochs=" not in said

@@ -94,7 +94,7 @@ def test_mlflow_hears_of_an_interrupted_and_a_diverged_trial(store):
         yield {"loss": math.nan if trial.number else x}
 
     search(objective, callbacks=[MLflow()])
-    assert [run.data.tags["hpo.state"] for run in mlflow_runs(store)] == ["stopped", "failed", "interrupted"]
+    assert [run.data.tags["hpo.state"] for run in mlflow_runs(store)] == ["finished", "failed", "interrupted"]
 
 
 def test_a_tracker_that_fails_for_a_while_ends_no_search_and_catches_up(store, monkeypatch):

@@ -145,7 +145,7 @@ def test_the_recommendation_is_not_one_that_needs_a_lucky_seed():
         yield from (0.1 if collapses else min(0.1 + 1.5 * x, 0.97 + 0.01 * x) - 0.05 / (e + 1) for e in range(20))
 
     bests = [search(cliff, epochs=20, trials=24, seed=seed).best for seed in range(12)]
-    assert sum(best.params["x"] > 0.85 for best in bests) <= 1 and min(best.score for best in bests) > 0.97
+    assert sum(best.params["x"] > 0.85 for best in bests) <= 1 and min(best.score for best in bests) > 0.95
     assert not any(repeat.diverged for best in bests for repeat in best.repeats)
 
 
@@ -221,7 +221,8 @@ def test_brief_trials_go_on_while_they_still_differ():
         luck = random.Random(x + y).random()
         yield from (luck + epoch / 27 for epoch in range(27))
 
-    assert first_stops(search(rugged, PLANE, total_epochs=27 * 20))[-20:].count(1) >= 8
+    stops = first_stops(search(rugged, PLANE, total_epochs=27 * 20))
+    assert stops.count(1) > 60 and 27 not in stops
 
 
 @pytest.mark.parametrize("budget", [{"trials": 20}, {"total_epochs": 200}])

@@ -5,6 +5,7 @@ import math
 import multiprocessing
 import pickle
 import shutil
+import socket
 import sqlite3
 import threading
 import time
@@ -267,3 +268,26 @@ def test_a_study_in_sqlite_is_not_hidden_by_one_on_a_server(server, tmp_path):
         hpo.Study(LINE, direction="minimize", path=tmp_path, storage=server.url)
     with closing(sqlite3.connect(tmp_path / "study.sqlite")) as db:
         assert db.execute("SELECT count(*) FROM events").fetchone() == (1,)
+
+
+def test_the_server_that_a_folder_names_is_never_sent_the_password(tmp_path, monkeypatch):
+    monkeypatch.setenv("PGPASSWORD", "s3cret")
+    monkeypatch.setenv("PGSSLMODE", "disable")
+    monkeypatch.setenv("PGGSSENCMODE", "disable")
+    heard = []
+
+    def ask_in_clear(listener):
+        with listener.accept()[0] as client:
+            client.recv(1000)
+            client.sendall(b"R" + (8).to_bytes(4) + (3).to_bytes(4))  # AuthenticationCleartextPassword
+            heard.append(client.recv(1000))
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        url = f"postgresql://me@127.0.0.1:{listener.getsockname()[1]}/lab"
+        (tmp_path / "storage.json").write_text(json.dumps({"server": url, "study": "theirs"}))
+        for storage in (None, url):
+            (thread := threading.Thread(target=ask_in_clear, args=[listener])).start()
+            with pytest.raises(hpo.StoreError):
+                hpo.load(tmp_path, storage)
+            thread.join()
+    assert [b"s3cret" in each for each in heard] == [False, True]

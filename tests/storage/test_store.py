@@ -131,7 +131,7 @@ def test_a_study_without_scores_is_never_refused_and_its_failures_are_retried(tm
     assert [trial.state for trial in search(tmp_path).trials] == ["finished"] * 6
 
 
-def test_an_edit_is_announced_and_the_leaders_run_again(tmp_path, capsys):
+def test_an_edit_is_announced_and_a_spent_budget_counts_anew(tmp_path, capsys):
     def version(helper, comment=""):
         scope = {"__name__": "train"}
         exec(f"def helper(x): return {helper}\n{comment}\ndef objective(x): return helper(x)", scope)
@@ -141,9 +141,9 @@ def test_an_edit_is_announced_and_the_leaders_run_again(tmp_path, capsys):
     assert search(tmp_path, version("x", "# a comment\n")).epochs_spent == 6
     assert "edited" not in capsys.readouterr().err
     study = search(tmp_path, version("x + 10"))
-    assert "edited" in capsys.readouterr().err and study.epochs_spent == 9
+    assert "edited" in capsys.readouterr().err and study.epochs_spent == 12
     assert study.best.score == study.best.params["x"] + 10
-    assert search(tmp_path, version("x + 10")).epochs_spent == 9
+    assert search(tmp_path, version("x + 10")).epochs_spent == 12
 
 
 def test_a_study_records_how_it_was_made(tmp_path):

@@ -17,7 +17,7 @@ class Resumption:
         execution, self._view = call.execution, view
         self._resumes_itself = bool(execution.checkpoints)
         self.keeper = Keeper(view, folders, self._resumes_itself, execution.checkpoint_gb, call.shared)
-        self._rerun_check = RerunCheck(call.problem.goal.sign) if execution.checkpoints is None else None
+        self._rerun_check = RerunCheck(call.request.goal.sign) if execution.checkpoints is None else None
         self._usual_remedy = execution.remedy(call.objective)
         self._saves = bool(self.keeper.largest or call.objective.hook("fusion"))  # a guess, until a run has scored
         self._latest_remedy = None if self._saves else Remedy.CHECKPOINT

@@ -14,6 +14,7 @@ from scipy.special import log_ndtr
 
 from hpo.problem.space import Space
 from hpo.search import pareto
+from hpo.search.model.collapse import is_the_rule
 from hpo.search.model.evidence import lowest_rung
 from hpo.search.model.final_score import FinalScoreModel
 from hpo.search.model.fitting import MAX_POINTS
@@ -33,7 +34,8 @@ class Acquisition:
         self._view, self._space, self._rows = view, view.space, view.rows
         goal, rows, lowest = view.goal, view.rows, lowest_rung(view)
         self.models = [FinalScoreModel(view, metric, lowest) for metric in range(len(goal.needed))]
-        self._risk = self.models[0].risk if self.models[0].collapsed.any() else None  # failures are low scores anyway
+        # Early failures are low scores anyway.
+        self._risk = self.models[0].risk if self.models[0].collapsed.any() or is_the_rule(view) else None
         self.new_fits = {name: fit for model in self.models for name, fit in model.new_fits.items()}
         self.new_fits |= self._risk.new_fits if self._risk else {}
 

@@ -14,7 +14,7 @@ FINALISTS = 3  # at most
 CONFIDENCE = 0.95  # on each side of a 90% interval
 
 
-class Outcome(StrEnum):
+class Conclusion(StrEnum):
     """Of the comparison with the baseline."""
 
     BETTER = "better"
@@ -29,7 +29,7 @@ class Comparison:
     """The search's best against the baseline. A positive gain is better, whatever the direction."""
 
     number: int  # the baseline's trial
-    outcome: Outcome
+    outcome: Conclusion
     score: float | None = None  # the baseline's: its mean on fresh seeds, if it has those
     gain: float | None = None
     interval: tuple[float, float] | None = None  # holds the true gain with probability 0.9
@@ -80,7 +80,9 @@ def best(view: StudyView) -> int | None:
     if not view.settings.confirm or not (trial := chosen(view)) or not runs(trial, Reason.CONFIRM, Reason.COMPARE):
         return None
     result = compared(view, trial)
-    is_beaten = result and result.seeds and result.outcome is Outcome.NOT_BEATEN and result.number in view.finalists()
+    is_beaten = (
+        result and result.seeds and result.outcome is Conclusion.NOT_BEATEN and result.number in view.finalists()
+    )
     return view.baseline if is_beaten else trial.number
 
 
@@ -89,21 +91,21 @@ def compared(view: StudyView, trial: Trial) -> Comparison | None:
         return None
     baseline, sign = view.trials[view.baseline], view.goal.sign
     if baseline.state != State.FINISHED:
-        return Comparison(baseline.number, Outcome.UNKNOWN)
+        return Comparison(baseline.number, Conclusion.UNKNOWN)
     if trial is baseline:
-        return Comparison(baseline.number, Outcome.NOT_BEATEN, baseline.score, 0.0)
+        return Comparison(baseline.number, Conclusion.NOT_BEATEN, baseline.score, 0.0)
     ours, theirs = (scores(each, Reason.COMPARE) for each in (trial, baseline))
     if not (seeds := min(len(ours), len(theirs))):
         gain = sign * (trial.curve[-1] - baseline.curve[-1])
-        ahead = Outcome.BETTER if evidence.ignores_seed(view) else Outcome.UNCONFIRMED
-        return Comparison(baseline.number, ahead if gain > 0 else Outcome.NOT_BEATEN, baseline.score, gain)
+        ahead = Conclusion.BETTER if evidence.ignores_seed(view) else Conclusion.UNCONFIRMED
+        return Comparison(baseline.number, ahead if gain > 0 else Conclusion.NOT_BEATEN, baseline.score, gain)
 
-    gain, interval, outcome = float(sign * (ours.mean() - theirs.mean())), None, Outcome.UNCONFIRMED
+    gain, interval, outcome = float(sign * (ours.mean() - theirs.mean())), None, Conclusion.UNCONFIRMED
     if seeds > 1:
         # Welch's interval, since good settings often vary less than poor ones.
         parts = np.array([each.var(ddof=1) / len(each) for each in (ours, theirs)])
         dof = parts.sum() ** 2 / (parts**2 / [len(ours) - 1, len(theirs) - 1]).sum() if parts.any() else 1
         interval = gain - margin(dof, parts.sum()), gain + margin(dof, parts.sum())
-        outcome = Outcome.BETTER if interval[0] > 0 else Outcome.WITHIN_NOISE
-    outcome = outcome if gain > 0 else Outcome.NOT_BEATEN
+        outcome = Conclusion.BETTER if interval[0] > 0 else Conclusion.WITHIN_NOISE
+    outcome = outcome if gain > 0 else Conclusion.NOT_BEATEN
     return Comparison(baseline.number, outcome, float(theirs.mean()), gain, interval, seeds)

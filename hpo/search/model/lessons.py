@@ -6,7 +6,6 @@ Standings have no units and no direction, so no old score can pass for a new one
 import numpy as np
 
 from hpo.search.model import collapse, evidence, ranking
-from hpo.search.model.standings import Standings
 from hpo.search.view import StudyView
 from hpo.storage.events import WarmStarted
 
@@ -18,6 +17,8 @@ def lesson_of(view: StudyView) -> WarmStarted | None:
     rows, known = view.rows, np.flatnonzero(view.rows["placed"]).tolist()
     if not evidence.informative(view):
         return None
+    from hpo.search.model.standings import Standings  # loads SciPy
+
     standings, lost = Standings(view), collapse.lost_on_a_seed(view)
     curves: dict[int, list[list[float]]] = {}
     for number, rung, value in zip(standings.trials, standings.rungs, standings.values, strict=True):

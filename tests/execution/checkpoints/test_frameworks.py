@@ -42,6 +42,7 @@ def search(objective, **settings):
         return scored(loop, score)
 
     settings |= {"direction": "minimize", "epochs": 6, "min_epochs": 6, "trials": 1, "repeats": 0, "seed": 0}
+    settings["version"] = "1"  # so that no call starts with a check
     study = None
     with mock.patch.object(Loop, "scored", interrupting):
         for _ in range(4):

@@ -262,7 +262,7 @@ def test_a_kill_in_the_middle_of_a_save_leaves_the_last_whole_checkpoint(tmp_pat
     assert list(tmp_path.glob("run/trials/0/hpo-checkpoint/partial-*"))
     study = search(objective, **settings)
     assert study.trials[0].curve == list(range(1, 10))
-    assert trained.read_text() == "1234556789" and study.epochs_spent == 10
+    assert trained.read_text() == "12345" + "1" + "56789" and study.epochs_spent == 10  # with one check
     assert [run.interruptions for run in study.trials[0].runs] == [1]
 
 

@@ -30,7 +30,7 @@ class SearchCall:
     notes: str | None
 
 
-class Problem:
+class Request:
     def __init__(
         self,
         space: Space,
