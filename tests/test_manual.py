@@ -114,10 +114,11 @@ def test_each_command_runs_with_all_its_options(study):
     assert {line.split()[1] for line in lines} == {
         each.name or each.callback.__name__ for each in app.registered_commands
     }
-    for line in [*lines, *re.findall(r"```sh\n(.*)", text("plots.md"))]:
+    for line in [*lines, *re.findall(r"```sh\n(hpo .*)", text("plots.md"))]:
         for name, value in values.items():
             line = line.replace(name, value)
-        assert command(line).exit_code == 0, line
+        if not line.startswith("hpo dashboard"):  # it serves until it is stopped, and has tests of its own
+            assert command(line).exit_code == 0, line
 
 
 def test_the_folder_and_the_events_are_as_listed(study):

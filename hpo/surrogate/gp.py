@@ -29,6 +29,7 @@ PRIORS = {"time": (14.0, 0.8), "local": (1.0, 1.0), "trend": (1.0, 1.3), "own": 
 LINEAR, QUADRATIC, PAIRWISE = 1.0, 1.5, 2.0
 OWN_TIME, RUNG_OFFSET = 4.0, 0.3
 TRUST, TRUST_VARIANCE = 0.6, 0.2
+GRAIN = 0.015  # of each range
 JITTER = 1e-6
 THINNING = 4
 
@@ -153,9 +154,11 @@ class GP(gpytorch.models.ExactGP):
 
     @property
     def nugget(self) -> float:
-        """The variance that the parameters don't explain: a trial's own, and the noise."""
-        with isolated():
-            return self.covar_module.hyperparameters()[1][-2:].sum().item()
+        """The variance that the parameters don't explain: a trial's own, the noise, and shape too fine to follow."""
+        with isolated(), torch.no_grad():
+            lengthscales, (_, local, _, own, noise) = self.covar_module.hyperparameters()
+            fine = local * (1 - Matern52.apply((GRAIN / lengthscales).square().sum()))
+            return (own + noise + fine).item()
 
     def fit(self) -> "GP":
         """Moves the hyperparameters to their posterior's mode, by L-BFGS from where they are."""
