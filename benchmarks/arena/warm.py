@@ -26,7 +26,7 @@ from benchmarks.results import Result, stored
 from hpo.storage.records import State
 from hpo.study import replay
 
-NOISE = 0.1  # of the way from the median run to the best, for each run and again for each epoch
+NOISE = 0.03  # of the way from the median run to the best, for each run and again for each epoch
 OLD_STUDIES = Path(tempfile.gettempdir(), "hpo-arena-old-studies")  # kept, since several entries share each
 COLD = {1: "hpo-pause", 2: "hpo-pause-2x", 3: "hpo-pause-3x"}
 

@@ -7,7 +7,7 @@ g has a column for each old study of a warm start: what that one's model expects
     k = (s² Matérn₅⸝₂(x/ℓ) + τ² trend(x)) exp(-|t - t'|/ℓₜ)    local shape and a quadratic trend, which drift in time
       + ω² [id = id'] exp(-|t - t'|/4)                         what is a trial's own
       + 1 + 0.3 [t = t' < 0]                                   a mean, and an offset for each earlier rung
-      + 0.2 g·g′/√(columns of g)                               how far to trust each, around a mean of 0.6 × their mean
+      + 0.2 g·g′/√(columns of g)                               how far to trust each, around a mean of 0.4 × their mean
 
 Every hyperparameter has a log-normal prior. They are held as z, their logarithms in units of that prior.
 """
@@ -28,7 +28,7 @@ LENGTHSCALE = (0.9, 1.0)  # at 7 parameters; it grows with the fourth root of th
 PRIORS = {"time": (14.0, 0.8), "local": (1.0, 1.0), "trend": (1.0, 1.3), "own": (0.15, 1.5), "noise": (0.003, 2.0)}
 LINEAR, QUADRATIC, PAIRWISE = 1.0, 1.5, 2.0
 OWN_TIME, RUNG_OFFSET = 4.0, 0.3
-TRUST, TRUST_VARIANCE = 0.6, 0.2
+TRUST, TRUST_VARIANCE = 0.4, 0.2
 GRAIN = 0.015  # of each range
 JITTER = 1e-6
 THINNING = 4

@@ -13,6 +13,7 @@ WARM_INITIAL = 0.5
 FEW = 3  # trials for each parameter: with fewer, the model says more about its priors than about the problem
 SMOOTH = 0.025  # the most of the warped scores' variance that a smooth problem leaves unexplained
 SMOOTH_RISE, RUGGED_RISE = (0.2, 0.9), (0.4, 1.3)  # shares of the budget, between which the first rung rises to the top
+TRIALS_PACE = 0.65
 COPY = 3  # epochs, after which a repeat that still equals its trial is no coincidence
 
 
@@ -56,9 +57,9 @@ def solved_rungs(view: StudyView) -> int:
     if len(view.goal.signs) > 1:
         return 0
     start, end = SMOOTH_RISE if is_smooth(view) else RUGGED_RISE
-    solved = int((top + 1) * max(view.progress - start, 0) / (end - start))
-    # A budget of trials says nothing of what each may cost, so there they don't start as full runs.
-    return min(solved, max(top - view.settings.trials_are_scarce, 0))
+    # A budget of trials says nothing of what each may cost, so there it rises more slowly, and never to full runs.
+    progress = view.progress * (TRIALS_PACE if view.settings.trials_are_scarce else 1)
+    return min(int((top + 1) * max(progress - start, 0) / (end - start)), max(top - view.settings.trials_are_scarce, 0))
 
 
 def lowest_rung(view: StudyView) -> int:

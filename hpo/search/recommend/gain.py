@@ -9,7 +9,7 @@ from hpo.search.model.final_score import FinalScoreModel
 DRAWS = 256
 # Measured by doubling searches: docs/benchmarks.md has how well these hold.
 REALISED = 0.5
-REALISED_IF_SMOOTH, REALISED_IF_RUGGED = 0.27, 0.1  # with rungs
+REALISED_IF_SMOOTH, REALISED_IF_RUGGED = 0.33, 0.08  # with rungs
 
 
 def gain(model: FinalScoreModel, best: int) -> float | None:
