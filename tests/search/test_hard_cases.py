@@ -197,3 +197,19 @@ def test_odd_curves_give_a_result_within_the_budget_and_finite_claims(name, budg
     if name != "constant":
         low, high = study.predict({"x": 0.1, "kind": "b"}).interval
         assert np.isfinite([low, high, *best.interval, best.gain or 0]).all() and low <= high and 0 <= best.risk <= 1
+
+
+@pytest.mark.parametrize(("trials", "share"), [(3, 0), (1500, 0.02)])
+def test_rare_failures_or_none_are_not_called_a_high_risk(trials, share):
+    study, rng = hpo.Study(LINE, direction="minimize"), np.random.default_rng(0)
+    for x in rng.random(trials).tolist():
+        study.add({"x": x}, math.nan if rng.random() < share else x)
+    assert np.mean([study.predict({"x": x}).risk for x in (0.1, 0.5, 0.9)]) < 0.06
+
+
+def test_a_run_that_stops_itself_short_of_its_rung_is_not_run_for_ever():
+    def objective(x):
+        yield x
+        raise hpo.Stop
+
+    assert search(objective, LINE, epochs=9, min_epochs=3, trials=4).epochs_spent == 4

@@ -258,3 +258,18 @@ def test_a_loaded_study_equals_the_live_one_where_epochs_was_a_function():
         study = hpo.tune(objective, LINE | {"length": [9, 27]}, trials=10, path=path, **settings)
         params = {"x": 0.5, "length": 9}
         assert hpo.load(path).predict(params) == study.predict(params)
+
+
+def test_values_that_cannot_be_read_stop_no_search(tmp_path):
+    import torch
+
+    class Hostile:
+        def __getattribute__(self, name):
+            raise RuntimeError(name)
+
+    loop = [torch.eye(3).to_sparse(), torch.empty(3, device="meta"), torch.nn.LazyLinear(2), Hostile(), torch.ops]
+    loop += [loop, {0: loop, None: b"bytes"}, (each for each in loop), open(__file__)]  # noqa: SIM115
+    loop[-1].close()
+    for trials in (2, 3):
+        study = search(lambda x: x * len(loop), tmp_path, trials)
+    assert not edits(study)

@@ -58,3 +58,10 @@ def test_a_study_in_format_2_opens_whole():
     retrained = sum(trial.retrained[Remedy.SAVE_FIRST] for trial in study.trials)
     assert retrained > 0 and study.epochs_spent == len(scores) + retrained
     assert {run.first for trial in study.trials for run in trial.runs} == {0}
+
+
+def test_a_steered_study_of_format_2_opens_whole():
+    study = hpo.load(Path(__file__).parents[1] / "fixtures/format-2-steered")
+    assert [trial.origin for trial in study.trials[6:9]] == ["baseline", "enqueued", "warm"]
+    assert sum(trial.old for trial in study.trials) == 6 and study.trials[7].discarded
+    assert study.best.baseline.outcome == "better" and study.predict({"x": 0.5}).score > 1

@@ -13,6 +13,7 @@ import sys
 from argparse import Namespace
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from enum import Enum
 from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
@@ -61,7 +62,8 @@ class Reach:
         elif issubclass(kind, type):
             self._class(thing)
         elif hasattr(kind, "shape") and hasattr(kind, "__array__"):
-            self._array(thing, path, is_read)
+            with suppress(Exception):  # a sparse, lazy or closed one can't be read, which must not stop a search
+                self._array(thing, path, is_read)
         elif not issubclass(kind, ModuleType) and not str(kind.__module__).startswith(OPAQUE):
             self._visit(kind, path, is_read)  # first, since its methods say which attributes are state
             is_plain = kind.__module__ in ("builtins", "collections", "functools")
@@ -70,11 +72,11 @@ class Reach:
                 self._visit(item, (*path, key), is_read and not key.startswith("_"))
 
     def _array(self, array: Any, path: tuple[str, ...], is_read: bool) -> None:
-        if self._state.intersection(path) or "Uninitialized" in type(array).__name__:  # a lazy layer's has no shape
+        if self._state.intersection(path):
             return
         if math.prod(array.shape) >= LARGE:
             self._shapes[".".join(path)] = [int(size) for size in array.shape]
-        elif is_read and hasattr(array, "tolist") and not getattr(array, "is_meta", False):
+        elif is_read:
             self._values[self._name].append((path, source.digest(array.tolist())))
 
     def _class(self, kind: type) -> None:

@@ -3,6 +3,7 @@
 A lost run is labelled 2 and any other 0, and the risk is the chance that a new label is above 1.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,7 @@ class Risk:
             gone = lost_repeats(view, trial := view.trials[number])
             runs += [(number, repeat in gone, 0) for repeat in trial.repeats if repeat.curve or repeat in gone]
         trials, labels, rungs = np.array(runs, int).reshape(-1, 3).T
-        self._unseen = 0.5 / (len(labels) + 1)  # Jeffreys' estimate after no losses at all
+        self._unseen = 0.5 / (len(labels) + 10)  # after no losses at all, from a prior of one in twenty
         self._gp: GP | None = None
         self.new_fits: dict[str, Any] = {}
         if labels.any():
@@ -37,9 +38,12 @@ class Risk:
             survived = np.cumsum(np.bincount(rungs, labels, view.rungs.top + 1)) / labels.sum()
             weights = np.where(labels, 1, survived[rungs])
             x, y = self._inputs(rows["point"][trials]), 2.0 * labels
-            x, y, noise = x[weights > 0.1], y[weights > 0.1], LABEL_NOISE / weights[weights > 0.1]
+            # Thinned evenly, since keeping the highest labels would overstate how often runs are lost.
+            used = np.flatnonzero(weights > 0.1)
+            used = used[:: math.ceil(len(used) / (MAX_POINTS // 2))]
+            x, y, noise = x[used], y[used], LABEL_NOISE / weights[used]
             if y.all():  # a fit to losses alone would find them everywhere, and leave no way out
-                self._gp = GP(x[-MAX_POINTS:], y[-MAX_POINTS:], self._unordered, extra_noise=LABEL_NOISE)
+                self._gp = GP(x, y, self._unordered, extra_noise=LABEL_NOISE)
             else:
                 self._gp, _, self.new_fits = fitted(view, NAME, x, y, noise)
 
