@@ -50,7 +50,7 @@ def _take_part(
     engine: Engine, call: Call, on_run_end: Callable[[Trial], None], signals: list[int], deadline: float, is_back: bool
 ) -> None:
     """`is_back` if this call has taken part before, so that its objective needs no verifying again."""
-    described = SearchCall(call.objective.describe(), call.execution.describe(), call.notes)
+    described = SearchCall(call.objective.describe(call.request.settings.epochs), call.execution.describe(), call.notes)
     found = None
     while True:
         edits = _begin(engine, call, described, found)

@@ -147,7 +147,9 @@ def to_optuna(study: Study, storage: Any = None, name: str | None = None) -> Any
 
 
 def _frozen(trial: Trial, goal: Goal, known: dict[str, Any]) -> Any:
-    state, metrics = STATES[trial.run.state], trial.metrics
+    # Optuna has no other state that keeps a trial's score from counting.
+    state, metrics = STATES[trial.run.state] if trial.counts else OptunaState.FAIL, trial.metrics
+    notes = {name: value for name in ("error", "old", "discarded") if (value := getattr(trial, name))}
     params = {name: storable(value) for name, value in trial.params.items() if name in known}
     frozen = optuna.trial.create_trial(
         state=state,
@@ -157,7 +159,7 @@ def _frozen(trial: Trial, goal: Goal, known: dict[str, Any]) -> Any:
         params=params,
         distributions={name: known[name] for name in params},
         intermediate_values=dict(enumerate(trial.curve, 1)) if trial.epochs or len(trial.curve) > 1 else None,
-        user_attrs={"seed": trial.run.seed, "origin": trial.origin} | ({"error": trial.error} if trial.error else {}),
+        user_attrs={"seed": trial.run.seed, "origin": trial.origin} | notes,
         constraints=dict(_constraint(limit, metrics) for limit in goal.limits)
         if state == OptunaState.COMPLETE
         else None,

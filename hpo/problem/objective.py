@@ -102,7 +102,7 @@ class Objective:
                 message = f"space.{name} is passed only when it applies, so give it a default in the objective."
                 raise UsageError(message, "space", name)
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self, epochs: Epochs | None = None) -> dict[str, Any]:
         """What tells one problem from another (name, identity, options), and an edit from none (parts, values)."""
         function = inspect.unwrap(self.function)
         named = function if hasattr(function, "__qualname__") else type(function)
@@ -117,6 +117,7 @@ class Objective:
             return described | {"module": "hpo", "parts": scripts(), "values": {}}
         choices = {f"space.{name}": p.values for name, p in self._space.items() if isinstance(p, Choice)}
         roots = {"the objective": self.function} | {f"options.{name}": value for name, value in options.items()}
+        roots |= {"epochs": epochs} if callable(epochs) else {}
         return described | Reach(roots, choices).to_json()
 
 

@@ -273,3 +273,18 @@ def test_values_that_cannot_be_read_stop_no_search(tmp_path):
     for trials in (2, 3):
         study = search(lambda x: x * len(loop), tmp_path, trials)
     assert not edits(study)
+
+
+def test_an_edit_to_a_function_for_epochs_is_seen(script, tmp_path):
+    for length in (1, 2):
+        study = search(lambda x: x, tmp_path / "s", 3, epochs=script(f"def f(x): return {length}"))
+    assert edits(study) == ["the objective's code was edited, in f"]
+
+
+def test_old_trials_are_exported_to_optuna_without_their_scores(tmp_path):
+    pytest.importorskip("optuna")
+    from hpo.integrations.optuna import to_optuna
+
+    for version in (0, 10):
+        study = search(lambda x, shift=version: x + shift, tmp_path, 3, version=version)
+    assert to_optuna(study).best_value == study.best.score >= 10
