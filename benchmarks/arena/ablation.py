@@ -52,8 +52,7 @@ RULES: dict[str, tuple[str, Any]] = {
         "model.acquisition.Acquisition.best_of_random",
         lambda acquisition, rng, count, more: acquisition.best_points(rng, more),
     ),
-    "Rising rungs on smooth problems": ("model.evidence.SMOOTH_RISE", (9, 10)),
-    "Rising rungs on rugged problems": ("model.evidence.RUGGED_RISE", (9, 10)),
+    "Rising rungs on smooth problems": ("model.evidence.RISE", (9, 10)),
     "Ranking by the model on smooth problems": (
         "scheduler.bracket.Bracket.ranked",
         lambda bracket, rung: bracket.view.order(bracket.reached(rung), rung),

@@ -10,6 +10,8 @@ import pytest
 import torch
 
 import hpo
+from hpo.storage.records import State
+from hpo.study import replay
 
 RATE = {"lr": hpo.Float(1e-5, 1, log=True)}
 LINE = {"x": hpo.Float(0, 1)}
@@ -213,3 +215,11 @@ def test_a_run_that_stops_itself_short_of_its_rung_is_not_run_for_ever():
         raise hpo.Stop
 
     assert search(objective, LINE, epochs=9, min_epochs=3, trials=4).epochs_spent == 4
+
+
+def test_a_steep_slope_of_slow_starters_is_no_cliff_but_a_stumble_beside_the_best_is():
+    study = hpo.Study({"lr": hpo.Float(1e-6, 0.2, log=True)}, direction="maximize", epochs=20)
+    firsts = {1e-6: 0.1, 1e-5: 0.11, 1e-4: 0.13, 4e-4: 0.24, 9e-4: 0.51, 0.0016: 0.72, 0.003: 0.8, 0.01: 0.89}
+    for lr, score in (firsts | {0.03: 0.92, 0.08: 0.94, 0.12: 0.5}).items():
+        replay(study, study.adopt({"lr": lr}), [score], State.STOPPED, None)
+    assert study.model.collapsed.tolist() == [False] * 10 + [True]

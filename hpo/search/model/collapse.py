@@ -8,7 +8,8 @@ from hpo.storage.records import Run, State, Trial
 from hpo.surrogate.extrapolation import floor_of
 
 FALL = 0.7  # a collapse goes this share of the way down to the floor
-STUMBLE = 0.3  # or this share, right beside a good trial
+STUMBLE = 0.3  # or this share, right beside a leading trial
+LEADING = 0.9  # of the way up to the best. Lower down, a slow start is as steep a slope as a cliff.
 NEIGHBOURHOOD = 0.13  # in the unit cube: a factor of 5 in a range of five decades
 MOSTLY = 0.5  # once this share of the finished runs has collapsed, late collapse is the rule
 
@@ -27,10 +28,10 @@ def collapsed(view: StudyView) -> np.ndarray:
     good = floor + FALL * (np.nanmax(first) - floor)
     latest = scores[np.arange(len(rows)), rows["level"]]
     fallen = (rows["peak"] >= good) & _fell(rows["peak"], latest, floor)
-    leaders = np.flatnonzero((first >= good) & rows["placed"])[-200:]
+    leaders = np.flatnonzero((first >= floor + LEADING * (np.nanmax(first) - floor)) & rows["placed"])[-200:]
     poor = np.flatnonzero(_fell(np.nanmax(first), latest, floor, STUMBLE) & rows["placed"])
     points = rows["point"]
-    # The closer a good neighbour is, the less of a fall it takes to be too steep for a slope.
+    # The closer a leading neighbour is, the less of a fall it takes to be too steep for a slope.
     apart = distances(points[poor], points[leaders]) / NEIGHBOURHOOD
     steep = (apart < 1) & _fell(first[leaders], latest[poor, None], floor, np.maximum(FALL * apart, STUMBLE))
     fallen[poor] |= steep.any(axis=1)

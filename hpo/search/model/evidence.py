@@ -9,11 +9,11 @@ from hpo.search.view import StudyView
 from hpo.storage.records import Run, State, Trial
 
 INITIAL = 16  # trials at most, where each can be stopped early
-WARM_INITIAL = 0.5
+WARM_INITIAL = 0.5  # of the initial trials, with a warm start
 FEW = 3  # trials for each parameter: with fewer, the model says more about its priors than about the problem
 SMOOTH = 0.025  # the most of the warped scores' variance that a smooth problem leaves unexplained
-SMOOTH_RISE, RUGGED_RISE = (0.2, 0.9), (0.4, 1.3)  # shares of the budget, between which the first rung rises to the top
-TRIALS_PACE = 0.65
+RISE = 0.2, 0.9  # shares of the budget, between which the first rung rises to the top
+TRIALS_PACE = 0.65  # of that rise, under a budget of trials
 COPY = 3  # epochs, after which a repeat that still equals its trial is no coincidence
 
 
@@ -48,15 +48,15 @@ def is_smooth(view: StudyView) -> bool:
 def solved_rungs(view: StudyView) -> int:
     """How many of the lowest rungs have nothing more to teach.
 
-    The early part of the budget finds what does well at a rung, the sooner on a smooth problem, and more would only
-    polish a quick start. Where runs collapse late, only full ones show which ground is safe.
+    On a smooth problem the early part of the budget finds what does well at a rung, and more would only polish a quick
+    start. Where runs collapse late, only full ones show which ground is safe.
     """
     top = view.rungs.top
     if collapse.is_the_rule(view):
         return top
-    if len(view.goal.signs) > 1:
+    if len(view.goal.signs) > 1 or not is_smooth(view):
         return 0
-    start, end = SMOOTH_RISE if is_smooth(view) else RUGGED_RISE
+    start, end = RISE
     # A budget of trials says nothing of what each may cost, so there it rises more slowly, and never to full runs.
     progress = view.progress * (TRIALS_PACE if view.settings.trials_are_scarce else 1)
     return min(int((top + 1) * max(progress - start, 0) / (end - start)), max(top - view.settings.trials_are_scarce, 0))
