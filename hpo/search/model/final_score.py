@@ -29,6 +29,7 @@ SEED_SHARE = 0.75  # of what is a trial's own, the part that another seed would 
 CHOSEN = 1.4  # a trial that was kept for its scores is that much less certain than the GP thinks
 DOUBTFUL = 0.35  # a risk from which the typical run may well be a collapsed one
 TOLERATED, AVERSION = 0.03, 6  # a risk that is not held against a trial, and how fast a greater one is
+SHARPER = 2  # times: risk changes over shorter distances than scores do
 Z90 = 1.6449
 
 
@@ -66,10 +67,10 @@ class FinalScoreModel:
         """Late collapses are few, so they are put down first to the parameters that move the score most."""
         size = len(self.view.space.axes)
         if not collapse.is_the_rule(self.view):
-            return Risk(self.view, np.ones(size))
+            return Risk(self.view, np.full(size, SHARPER))
         a, b = np.random.default_rng(0).random((2, 32, size))
         effects = np.array([np.std(self.mean(np.where(axis, b, a)) - self.mean(a)) for axis in np.eye(size)])
-        return Risk(self.view, 2 * (effects / (effects.max() or 1)) ** 2)
+        return Risk(self.view, SHARPER * (effects / (effects.max() or 1)) ** 2)
 
     def rows(self, points: np.ndarray, trials: np.ndarray | int = -1, t: np.ndarray | float = 0) -> np.ndarray:
         """The GP's inputs. A trial of -1 leaves out what is any one trial's own."""
