@@ -70,7 +70,8 @@ def test_confirming_keeps_within_the_epochs(total, pause):
     assert study.epochs_spent <= total and study.best.baseline.seeds == 3
 
 
-def test_confirming_keeps_within_the_time(monkeypatch):
+@pytest.mark.parametrize("seed", range(4))
+def test_confirming_keeps_within_the_time(seed, monkeypatch):
     now = [0.0]
     for clock in ("time", "monotonic"):
         monkeypatch.setattr(time, clock, lambda: now[0])
@@ -80,7 +81,8 @@ def test_confirming_keeps_within_the_time(monkeypatch):
             now[0] += 1
             yield score
 
-    assert search(timed, timeout=300, baseline={"x": 0.9}, confirm=3).best.baseline.seeds == 3 and now[0] <= 300
+    assert search(timed, timeout=300, baseline={"x": 0.9}, confirm=3, seed=seed).best.baseline.seeds == 3
+    assert now[0] <= 300
 
 
 def test_a_baseline_outside_the_space_is_trained_in_full_and_may_be_better():

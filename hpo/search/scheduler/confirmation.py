@@ -57,7 +57,10 @@ def for_the_search(view: StudyView, resources: Resources) -> tuple[StudyView, Re
             kept = min(epochs, view.epoch_budget - view.rungs.typical * (1 + (view.baseline_params is not None)))
             view = replace(view, settings=replace(view.settings, total_epochs=total - max(int(kept), 0)))
         seconds = min(seconds, SHARE * resources.timeout)
-        resources = replace(resources, seconds=resources.seconds - seconds, timeout=resources.timeout - seconds)
+        # Seconds that these runs leave over must not bring a new finalist, whom there is no time to confirm.
+        has_begun = resources.timeout < math.inf and any(run.stints[0].start > view.calls[-1].time for run in done)
+        left = 0 if has_begun else resources.seconds - seconds
+        resources = replace(resources, seconds=left, timeout=resources.timeout - seconds)
     if resources.timeout < math.inf:
         view = replace(view, clock=1 - resources.seconds / resources.timeout)
     return view, resources
