@@ -169,3 +169,14 @@ def test_a_config_takes_them_all(tmp_path, monkeypatch):
     study = hpo.load("runs/c")
     assert [trial.origin for trial in study.trials[:3]] == ["baseline", "enqueued", "warm"]
     assert '"version": "1.10"' in CliRunner().invoke(app, ["export", "runs/c", "--format", "json"]).output
+
+
+def test_every_trial_is_in_the_plot_whatever_chose_it():
+    space = {"x": hpo.Float(0, 1)}
+    old = search(lambda x: x, space, trials=3)
+    study = search(lambda x: x, space, trials=6, warm_start=old, baseline={"x": 0.9}, enqueue=[{"x": 0.8}, {"x": 0.7}])
+    study.discard(2)
+    lines = study.plot_posterior().axes[0].lines
+    dots = {x for line in lines if line.get_ls() == "None" for x in line.get_xdata()}
+    assert {trial.params["x"] for trial in study.trials} <= dots
+    assert {"baseline", "enqueued", "warm start", "discarded"} <= {line.get_label() for line in lines}

@@ -11,7 +11,6 @@ from mpl_toolkits.axes_grid1 import make_axes_locatable
 
 from hpo.analysis.findings import Findings
 from hpo.analysis.landscape import Grid, Slice, across, along, grid_through_best
-from hpo.analysis.marks import Mark
 from hpo.errors import UsageError
 from hpo.problem.parameters import Choice
 from hpo.report.plots import style
@@ -23,6 +22,9 @@ ORIGINS = {
     "model": ("model (queried)", "o", style.RED),
     "random": ("random", "D", style.PURPLE),
     "added": ("added", "^", style.GREEN),
+    "enqueued": ("enqueued", ">", style.GREEN),
+    "baseline": ("baseline", "p", style.INK),
+    "warm": ("warm start", "v", style.PURPLE),
 }
 MAX_PANELS = 12
 NO_MODEL = "No model yet: it needs scores that differ."
@@ -90,9 +92,8 @@ def _trials(found: Findings, ax: Axes, x: np.ndarray, y: np.ndarray) -> None:
     """The shape tells where a trial came from. A hollow one has not been trained to its end."""
     origins = np.array([trial.origin for trial in found.trials], str)
     placed = np.isfinite(x) & np.isfinite(y) & ~found.failed
-    old = placed & found.marks[Mark.OLD]
-    style.dots(ax, x[old], y[old], len(x), **style.OLD)
-    placed &= ~old
+    style.set_aside(found, ax, x, y, placed)
+    placed &= found.rows["current"]
     for origin, (label, marker, colour) in ORIGINS.items():
         if (own := placed & (origins == origin)).any():
             look: dict[str, Any] = {"marker": marker, "color": colour}

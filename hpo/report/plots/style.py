@@ -113,13 +113,19 @@ def dots(ax: Axes, x: np.ndarray, y: np.ndarray, crowd: int = 0, **look: Any) ->
         ax.plot(x[placed], y[placed], **usual | look | small)
 
 
+def set_aside(found: Findings, ax: Axes, x: np.ndarray, y: np.ndarray, shown: np.ndarray) -> None:
+    """The trials that no longer count."""
+    for mark in (Mark.OLD, Mark.DISCARDED):
+        own = shown & found.marks[mark]
+        dots(ax, x[own], y[own], len(x), **OLD | {"label": mark.value})
+
+
 def outcomes(found: Findings, ax: Axes, x: np.ndarray, y: np.ndarray, with_best: bool = True) -> None:
     """A mark for each trial that has not failed, under the table's word for its state."""
-    old = ~found.rows["current"]
     for state in State:
         if state is not State.FAILED:
-            own = (found.rows["state"] == state) & ~old
+            own = found.rows["state"] == state
             dots(ax, x[own], y[own], len(x), label=state.value, **STATES.get(state, {"color": GREY, "mfc": "white"}))
-    dots(ax, x[old & ~found.failed], y[old & ~found.failed], len(x), **OLD)
+    set_aside(found, ax, x, y, ~found.failed)
     if with_best and found.winner is not None:
         dots(ax, x[[found.winner]], y[[found.winner]], **BEST)
