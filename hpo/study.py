@@ -264,8 +264,7 @@ class Study:
         """With the space's constants, and checked against it."""
         if not isinstance(params, Mapping):
             raise UsageError(f"Can't {purpose}: give the parameters as a dict, by name (got {params!r}).")
-        constants = {n: p.decode(0.5) for n, p in self.space.items() if p.size == 1 and not p.when}
-        if violation := self.space.violation(params := constants | self.space.dotted(params)):
+        if violation := self.space.violation(params := self.space.constants | self.space.dotted(params)):
             raise UsageError(f"Can't {purpose}: {violation}")
         return params
 

@@ -25,7 +25,7 @@ CHANGED, UNCHANGED = 3e-4, 0.3  # the p-values at which the evidence is enough, 
 class Rerun:
     stored: Run
     until: int | None
-    same_seed: bool = True
+    same_seed: bool
 
 
 Checks = Generator[Rerun, Run, str | None]  # asks for reruns, is sent each once it has ended, and returns the edit
@@ -63,9 +63,7 @@ class Verification:
             self._runs, key=lambda run: (run.state == State.FINISHED, len(run.curve), sign * run.curve[-1])
         )
         for stored in leaders[:-3:-1]:
-            until = len(stored.curve) if in_full else self._epoch
-            is_whole = stored.state == State.FINISHED and until >= len(stored.curve)
-            rerun = yield Rerun(stored, None if is_whole else until)
+            rerun = yield _rerun(stored, len(stored.curve) if in_full else self._epoch)
             if not rerun.curve:  # it raised, which says nothing of the others' scores
                 continue
             if not (epoch := self._departure(stored, rerun)):
@@ -88,7 +86,7 @@ class Verification:
         while len(set(map(repr, reruns))) == 1:  # by their text, since NaN equals nothing
             if len(reruns) >= COPIES or (len(reruns) > 1 and abs(old - reruns[0]) > PLAIN * self._spread(self._epoch)):
                 return True
-            if not (rerun := (yield self._rerun(stored, not self._is_elsewhere))).curve:
+            if not (rerun := (yield _rerun(stored, self._epoch, not self._is_elsewhere))).curve:
                 return False
             reruns.append(self._score(rerun))
         if min(abs(old - score) for score in reruns) <= max(floor, 2 * np.ptp(reruns)):
@@ -97,16 +95,15 @@ class Verification:
         # The best was picked for its luck, so the test is on runs that were picked whatever their scores.
         triples = []
         for witness in [run for run in reversed(self._runs) if run is not stored][:WITNESSES]:
-            pair = [(yield self._rerun(witness, True)), (yield self._rerun(witness, not self._is_elsewhere))]
+            pair = [
+                (yield _rerun(witness, self._epoch)),
+                (yield _rerun(witness, self._epoch, not self._is_elsewhere)),
+            ]
             if all(map(self._is_scored, pair)):
                 triples.append([self._score(run) for run in (witness, *pair)])
                 if not CHANGED < (chance := p_value(np.array(triples), floor)) < UNCHANGED:
                     return chance <= CHANGED
         return p_value(np.array([*triples, [old, *reruns[-2:]]]), floor) <= CHANGED
-
-    def _rerun(self, stored: Run, same_seed: bool) -> Rerun:
-        is_whole = stored.state == State.FINISHED and self._epoch >= len(stored.curve)
-        return Rerun(stored, None if is_whole else self._epoch, same_seed)
 
     def _score(self, run: Run) -> float:
         return run.curve[: self._epoch][-1]
@@ -141,6 +138,11 @@ class Verification:
         pairs = [(run, view.trials[run.trial].record) for run in earlier]
         gaps = (abs(self._score(a) - self._score(b)) for a, b in pairs if self._is_scored(a) and self._is_scored(b))
         return max(gaps, default=0.0)
+
+
+def _rerun(stored: Run, epochs: int, same_seed: bool = True) -> Rerun:
+    is_whole = stored.state == State.FINISHED and epochs >= len(stored.curve)
+    return Rerun(stored, None if is_whole else epochs, same_seed)
 
 
 def p_value(triples: np.ndarray, floor: float) -> float:

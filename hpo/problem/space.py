@@ -71,6 +71,11 @@ class Space(Mapping[str, Parameter]):
         return f"Space({self._parameters})"
 
     @property
+    def constants(self) -> Params:
+        """The parameters that always apply and have one value, so that a user may leave them out."""
+        return {name: p.decode(0.5) for name, p in self.items() if p.size == 1 and not p.when}
+
+    @property
     def is_nested(self) -> bool:
         return any(len(keys) > 1 for keys in self.nesting.values())
 

@@ -38,7 +38,7 @@ def baseline(given: Any, space: Space, constraints: Constraints) -> Params | Non
     params = _named("baseline", given, space)
     if isinstance(space, OpenSpace):
         return params
-    params = {name: p.decode(0.5) for name, p in space.items() if p.size == 1 and not p.when} | params
+    params = space.constants | params
     if misfit := space.misfit(params):
         raise UsageError(f"baseline must give each parameter that applies: {misfit}", "baseline")
     if broken := constraints.broken(params, space):

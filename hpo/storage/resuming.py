@@ -53,18 +53,22 @@ def _changed(prefix: str, old: dict[str, Any], new: dict[str, Any]) -> Iterator[
 
 
 def _edits(stored: CallBegan, now: CallBegan) -> Iterator[str]:
-    """Changes after which the old trials are a warm start. Only the parts that both calls reached are compared."""
-    before, after = ((call.objective or {}).get("parts", {}) for call in (stored, now))
-    if edited := [name for name in after if before.get(name, after[name]) != after[name]]:
+    """Changes after which the old trials are a warm start."""
+    if edited := list(_altered(stored, now, "parts")):
         yield f"the objective's code was edited, in {', '.join(edited[:3])}{' and more' * (len(edited) > 3)}"
-    before, after = ((call.objective or {}).get("shapes", {}) for call in (stored, now))
-    for name in [name for name in after if before.get(name, after[name]) != after[name]][:1]:
-        yield f"the data's shape, in {name}, was {before[name]} and is now {after[name]}"
+    for name, (before, after) in list(_altered(stored, now, "shapes").items())[:1]:
+        yield f"the data's shape, in {name}, was {before} and is now {after}"
     old, new = stored.settings["epochs"], now.settings["epochs"]
     if old and new and old != new:
         yield f"epochs was {old} and is now {new}"
     if (old := stored.settings.get("version")) != (new := now.settings["version"]):
         yield f"version was {old or 'not set'} and is now {new}"
+
+
+def _altered(stored: CallBegan, now: CallBegan, kind: str) -> dict[str, tuple[Any, Any]]:
+    """By name, before and after. Only what both calls' objectives reached is compared."""
+    before, after = ((call.objective or {}).get(kind, {}) for call in (stored, now))
+    return {name: (before[name], after[name]) for name in after if name in before and before[name] != after[name]}
 
 
 def suspects(trusted: CallBegan, now: CallBegan) -> list[str]:

@@ -14,12 +14,11 @@ MAX_TRIALS = 300  # the best half of these, and an even spread of the rest
 
 def lesson_of(view: StudyView) -> WarmStarted | None:
     """None if its scores don't differ, so that it has nothing to teach."""
-    rows, known = view.rows, np.flatnonzero(view.rows["placed"]).tolist()
     if not evidence.informative(view):
         return None
     from hpo.search.model.standings import Standings  # loads SciPy
 
-    standings, lost = Standings(view), collapse.lost_on_a_seed(view)
+    rows, standings, lost = view.rows, Standings(view), collapse.lost_on_a_seed(view)
     curves: dict[int, list[list[float]]] = {}
     for number, rung, value in zip(standings.trials, standings.rungs, standings.values, strict=True):
         curves.setdefault(number, []).append([view.rungs.times[rung].item(), round(value.item(), 3)])
@@ -33,7 +32,7 @@ def lesson_of(view: StudyView) -> WarmStarted | None:
         is_sound = not (lost[number] or is_over[number] or rows["bound_for"][number] > rows["level"][number])
         return number == best, is_sound, *curves[number][-1]
 
-    ranked = sorted((number for number in known if number in curves), key=merit, reverse=True)
+    ranked = sorted(sorted(curves), key=merit, reverse=True)
     half = MAX_TRIALS // 2
     kept = ranked[:half] + ranked[half :: max(len(ranked) // half, 1)]
     params = [view.space.stored(view.trials[number].params) for number in kept]

@@ -66,5 +66,5 @@ def grid(view: StudyView, rng: np.random.Generator) -> Proposal | None:
     def draw() -> Params:
         return space.decode(np.array([level(space[name]) for name in space.axes]))
 
-    cells = itertools.chain((draw() for _ in range(DRAWS)), view.listed(resolution))
-    return next((Proposal(p, Origin.INITIAL) for p in cells if view.untried(p)), None) or random(view, rng)
+    cells = itertools.chain(filter(view.untried, (draw() for _ in range(DRAWS))), view.listed(resolution))
+    return next((Proposal(p, Origin.INITIAL) for p in cells), None) or random(view, rng)
