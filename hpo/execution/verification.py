@@ -69,6 +69,9 @@ class Verification:
             if not (epoch := self._departure(stored, rerun)):
                 return None
             is_late = epoch > self._epoch + 1 and rerun.curve[: epoch - 1] == stored.curve[: epoch - 1]
+            if epoch > self._epoch:  # further reruns are compared where this one left its curve
+                self._epoch = epoch
+                self._runs = list(filter(self._is_scored, self._runs))
             if (is_late and self._is_fine(stored, epoch)) or (yield from self._has_changed(stored, rerun)):
                 cause = (
                     f", and {series([short(name) for name in self._suspects[:3]])} changed" if self._suspects else ""

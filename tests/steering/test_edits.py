@@ -157,9 +157,10 @@ def test_other_data_is_found_by_a_rerun(name, offset, tmp_path):
     assert len(study.trials) == 12 and study.best.score == pytest.approx(study.best.params["x"] + offset)
 
 
-def test_a_value_that_acts_only_late_is_found_by_a_full_rerun(tmp_path):
+@pytest.mark.parametrize("after", [1, 6])  # a rate's decay first shows in the second epoch
+def test_a_value_that_acts_only_late_is_found_by_a_full_rerun(after, tmp_path):
     def made(late):
-        return lambda x: (yield from (x + 1 / epoch + late * (epoch > 6) for epoch in range(1, 10)))
+        return lambda x: (yield from (x + 1 / epoch + late * (epoch > after) for epoch in range(1, 10)))
 
     search(made(0), tmp_path, 6, epochs=9)
     assert "late changed" in edits(search(made(1), tmp_path, 12, epochs=9))[0]
